@@ -1,0 +1,28 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+#include <utility>
+
+#include "ckpt/error.h"
+
+namespace ckpt {
+
+template <typename... Args>
+[[noreturn]] void fail(Fault fault, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fault, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Runs `job`, and names `subject` in any error that does not name it already.
+template <typename Job>
+auto naming(std::string_view subject, Job&& job) {
+  try {
+    return job();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(fmt::format("{}:", subject))) throw;
+    throw Error(error.fault(), fmt::format("{}: {}", subject, error.what()), error.details());
+  }
+}
+
+}  // namespace ckpt

@@ -1,0 +1,170 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ckpt/tree.h"
+#include "ckpt/value.h"
+#include "core/bytes.h"
+#include "core/numpy.h"
+
+namespace ckpt {
+namespace {
+
+std::string real_text(double value) {
+  std::string text = fmt::format("{}", value);
+  if (text.find_first_not_of("-0123456789") == std::string::npos) text += ".0";
+  return text;
+}
+
+std::string big_integer_text(std::string_view little_endian) {
+  constexpr std::size_t kLongestSpelled = 512;
+  if (little_endian.size() > kLongestSpelled)
+    return fmt::format("<an integer of {} bytes>", little_endian.size());
+  std::vector<std::uint8_t> size(little_endian.rbegin(), little_endian.rend());
+  const bool negative = size.front() >= 0x80;
+  if (negative) {
+    unsigned carry = 1;
+    for (auto byte = size.rbegin(); byte != size.rend(); ++byte, carry >>= 8) {
+      carry += *byte ^ 0xFFU;
+      *byte = static_cast<std::uint8_t>(carry);
+    }
+  }
+  std::string digits;
+  while (std::ranges::any_of(size, [](std::uint8_t byte) { return byte != 0; })) {
+    unsigned remainder = 0;
+    for (std::uint8_t& byte : size) {
+      remainder = remainder << 8 | byte;
+      byte = static_cast<std::uint8_t>(remainder / 10);
+      remainder %= 10;
+    }
+    digits += static_cast<char>('0' + remainder);
+  }
+  if (negative) digits += '-';
+  return {digits.rbegin(), digits.rend()};
+}
+
+std::optional<std::string> numpy_scalar_text(Value value) {
+  const auto scalar = numpy_scalar(value);
+  if (!scalar || scalar->big_endian) return std::nullopt;
+  const std::byte* data = scalar->bytes.data();
+  switch (scalar->dtype) {
+    case DType::float64: return real_text(load<double>(data));
+    case DType::float32: return fmt::format("{}", load<float>(data));
+    case DType::int64: return fmt::format("{}", load<std::int64_t>(data));
+    case DType::int32: return fmt::format("{}", load<std::int32_t>(data));
+    case DType::boolean: return load<std::uint8_t>(data) != 0 ? "True" : "False";
+    default: return std::nullopt;
+  }
+}
+
+class Printer {
+ public:
+  explicit Printer(std::size_t limit) : limit_(limit) {}
+
+  std::string finish() && {
+    if (!is_full()) return std::move(out_);
+    std::size_t cut = limit_;
+    while (cut > 0 && (out_[cut] & 0xC0) == 0x80) --cut;
+    return out_.substr(0, cut) + "...";
+  }
+
+  void print(Value value) {
+    if (is_full()) return;
+    switch (value.kind()) {
+      case Value::Kind::none: return put("None");
+      case Value::Kind::boolean: return put(value.integer() != 0 ? "True" : "False");
+      case Value::Kind::integer: return put(fmt::format_int(value.integer()).str());
+      case Value::Kind::big_integer: return put(big_integer_text(value.text()));
+      case Value::Kind::real: return put(real_text(value.real()));
+      case Value::Kind::bytes: return put(fmt::format("<{} bytes>", value.text().size()));
+      case Value::Kind::string:
+      case Value::Kind::py2_string: return put(fmt::format("'{}'", value.text().substr(0, limit_)));
+      case Value::Kind::tuple:
+        return print_items("(", value.tuple(), value.tuple().size() == 1 ? ",)" : ")");
+      case Value::Kind::global: return put(value.global()->qualified());
+      case Value::Kind::object: return print_object(value);
+      case Value::Kind::storage: return print_array("storage", as_tensor(*value.storage()));
+      case Value::Kind::tensor: return print_array("tensor", value.tensor()->tensor);
+    }
+  }
+
+ private:
+  bool is_full() const { return out_.size() > limit_; }
+  void put(std::string_view text) { out_ += text; }
+
+  template <typename Array>
+  void print_array(std::string_view kind, const Array& array) {
+    put(fmt::format("{}({} {})", kind, name(array.dtype), to_string(array.shape)));
+  }
+
+  void print_items(std::string_view open, std::span<const Value> items, std::string_view close) {
+    put(open);
+    for (std::size_t i = 0; i < items.size() && !is_full(); ++i) {
+      if (i > 0) put(", ");
+      print(items[i]);
+    }
+    put(close);
+  }
+
+  void print_entries(std::span<const Object::Entry> entries) {
+    put("{");
+    for (std::size_t i = 0; i < entries.size() && !is_full(); ++i) {
+      if (i > 0) put(", ");
+      print(entries[i].key);
+      put(": ");
+      print(entries[i].value);
+    }
+    put("}");
+  }
+
+  void print_object(Value value) {
+    const Object& object = *value.object();
+    if (const auto array = numpy_array(value)) return print_array("array", *array);
+    if (const auto text = numpy_scalar_text(value)) return put(*text);
+    if (object.form == Object::Form::list) return print_items("[", object.items, "]");
+    if (object.form == Object::Form::dict) return print_entries(object.entries);
+
+    std::vector<Value> shown(object.arguments.tuple().begin(), object.arguments.tuple().end());
+    if (!object.state().is(Value::Kind::none)) shown.push_back(object.state());
+    put(object.class_name());
+    print_items("(", shown,
+                shown.empty() || object.items.size() + object.entries.size() == 0 ? "" : ", ");
+    if (!object.items.empty()) print_items("[", object.items, "]");
+    if (!object.entries.empty()) print_entries(object.entries);
+    put(")");
+  }
+
+  std::size_t limit_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::string type_name(Value value) {
+  switch (value.kind()) {
+    case Value::Kind::none: return "NoneType";
+    case Value::Kind::boolean: return "bool";
+    case Value::Kind::integer:
+    case Value::Kind::big_integer: return "int";
+    case Value::Kind::real: return "float";
+    case Value::Kind::string:
+    case Value::Kind::py2_string: return "str";
+    case Value::Kind::bytes: return "bytes";
+    case Value::Kind::tuple: return "tuple";
+    case Value::Kind::global: return "global";
+    case Value::Kind::storage: return "torch.Storage";
+    case Value::Kind::tensor: return "torch.Tensor";
+    case Value::Kind::object: break;
+  }
+  if (numpy_array(value)) return "numpy.ndarray";
+  if (const auto scalar = numpy_scalar(value)) return fmt::format("numpy.{}", name(scalar->dtype));
+  return value.object()->class_name();
+}
+
+std::string repr(Value value, std::size_t limit) {
+  Printer printer(limit);
+  printer.print(value);
+  return std::move(printer).finish();
+}
+
+}  // namespace ckpt

@@ -1,0 +1,100 @@
+#include "formats/pickle_builtins.h"
+
+#include <algorithm>
+
+#include "core/bytes.h"
+#include "core/fail.h"
+
+namespace ckpt::pickle {
+namespace {
+
+std::optional<Value> bytes_from_latin1(std::string_view utf8, Arena& arena) {
+  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(utf8[at]); };
+  std::size_t size = 0;
+  for (std::size_t at = 0; at < utf8.size(); ++at, ++size) {
+    if (byte(at) < 0x80) continue;
+    if ((byte(at) & 0xFE) != 0xC2 || ++at == utf8.size()) return std::nullopt;
+  }
+  return arena.text(size, Value::Kind::bytes, [&](Buffer out) {
+    std::size_t at = 0;
+    for (std::byte& next : out) {
+      const unsigned lead = byte(at++);
+      next = static_cast<std::byte>(lead < 0x80 ? lead : lead << 6 | (byte(at++) & 0x3FU));
+    }
+  });
+}
+
+std::span<const Value> sequence_items(Value value) {
+  return value.object() != nullptr ? std::span<const Value>(value.object()->items) : value.tuple();
+}
+
+/// Python 2 passes the pairs as an argument.
+std::optional<Value> ordered_dict_from_pairs(Value pairs, Arena& arena) {
+  const std::span<const Value> items = sequence_items(pairs);
+  const bool is_list = pairs.object() != nullptr && pairs.object()->form == Object::Form::list;
+  const auto is_pair = [](Value item) { return sequence_items(item).size() == 2; };
+  if (!is_list || !std::ranges::all_of(items, is_pair)) return std::nullopt;
+  const Value result = arena.ordered_dict();
+  for (const Value& pair : items)
+    result.object()->entries.push_back({sequence_items(pair)[0], sequence_items(pair)[1]});
+  return result;
+}
+
+}  // namespace
+
+Value integer_from_bytes(std::string_view bytes, Arena& arena) {
+  const char sign = !bytes.empty() && (bytes.back() & 0x80) != 0 ? '\xFF' : '\0';
+  while (bytes.size() > 1 && bytes.back() == sign &&
+         ((bytes[bytes.size() - 2] ^ sign) & 0x80) == 0) {
+    bytes.remove_suffix(1);
+  }
+  if (bytes.size() > sizeof(std::int64_t)) return arena.text(bytes, Value::Kind::big_integer);
+  std::string padded(bytes);
+  padded.resize(sizeof(std::int64_t), sign);
+  return Value(load<std::int64_t>(padded.data()));
+}
+
+Value integer_from_decimal(std::string_view digits, Arena& arena) {
+  const bool negative = digits.starts_with('-');
+  digits.remove_prefix(negative ? 1 : 0);
+  if (digits.ends_with('L')) digits.remove_suffix(1);
+  if (digits.empty() || digits.find_first_not_of("0123456789") != std::string_view::npos) {
+    fail(Fault::damaged, "damaged pickle: an integer has other characters than digits");
+  }
+  std::string bytes(digits.size() / 2 + 2, '\0');
+  for (const char digit : digits) {
+    int carry = negative ? '0' - digit : digit - '0';
+    for (char& byte : bytes) {
+      carry += static_cast<unsigned char>(byte) * 10;
+      byte = static_cast<char>(carry);
+      carry >>= 8;
+    }
+  }
+  return integer_from_bytes(bytes, arena);
+}
+
+std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena) {
+  const std::span<Value> args = arguments.tuple();
+  if (function.module == "collections") {
+    if (function.name == "OrderedDict" && args.size() == 1)
+      return ordered_dict_from_pairs(args[0], arena);
+  } else if (function.module == "_codecs") {
+    if (function.name == "encode" && args.size() == 2 && args[0].is_string() &&
+        args[1].equals("latin1")) {
+      return bytes_from_latin1(args[0].text(), arena);
+    }
+  } else if (function.module == "__builtin__" || function.module == "builtins") {
+    if (function.name == "bytes" && args.empty()) return arena.text("", Value::Kind::bytes);
+    const Object* list = args.size() == 1 ? args[0].object() : nullptr;
+    if ((function.name == "set" || function.name == "frozenset") && list != nullptr &&
+        list->form == Object::Form::list) {
+      const Value set =
+          arena.object(function.name == "set" ? Object::Form::set : Object::Form::frozenset);
+      set.object()->items = list->items;
+      return set;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace ckpt::pickle

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <memory_resource>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ckpt/source.h"
+#include "io/crc_ledger.h"
+
+namespace ckpt::zip {
+
+/// What the central directory says of a record.
+struct Entry {
+  std::string_view name;
+  std::uint64_t header_offset = 0;
+  std::uint64_t packed_size = 0;
+  std::uint64_t size = 0;
+  std::uint32_t crc = 0;
+  bool deflated = false;
+};
+
+struct Archive;
+
+/// The bytes of a record, inflated if need be and checked against its CRC.
+class Record final : public Source {
+ public:
+  Record(std::shared_ptr<Archive> archive, const Entry& entry);
+
+  /// Names the tensor to blame for damage. Call it before any read.
+  void name_tensor(std::string_view path);
+
+  void read(std::uint64_t offset, Buffer out) const override;
+  std::span<const SourcePtr> inputs() const override;
+  Access access() const override;
+  std::optional<std::uint32_t> stated_crc() const override;
+  std::vector<Range> unchecked() const override { return ledger_.missing(); }
+
+ private:
+  std::uint64_t payload_offset() const;
+  [[noreturn]] void fail_damaged(std::string_view cause) const;
+
+  std::shared_ptr<Archive> archive_;
+  const Entry& entry_;
+  std::string_view tensor_;
+  /// 0 until the local header has been read, which listing a file never needs.
+  mutable std::atomic<std::uint64_t> payload_offset_ = 0;
+  mutable CrcLedger ledger_;
+};
+
+/// The directory of a zip file whose records lie under one root folder.
+class Reader {
+ public:
+  /// `name` is for messages.
+  Reader(SourcePtr file, std::string name);
+
+  /// False if the writer left every CRC at 0.
+  bool has_crc() const;
+  /// `name` is relative to the root folder, here and in `take`.
+  bool contains(std::string_view name) const { return index_.contains(name); }
+  /// Null if there is no such record.
+  std::shared_ptr<Record> take(std::string_view name);
+  /// The records that were never taken.
+  std::vector<SourcePtr> take_rest();
+
+ private:
+  std::shared_ptr<Archive> archive_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string_view, std::size_t> index_{&memory_};
+  std::vector<bool> taken_;
+};
+
+}  // namespace ckpt::zip

@@ -1,0 +1,47 @@
+#include "ckpt/diff.h"
+
+#include <array>
+
+#include "ckpt/weights.h"
+#include "ops/comparison.h"
+#include "ops/renames.h"
+
+namespace ckpt {
+namespace {
+
+std::vector<Entry> compared_values(const Checkpoint& checkpoint, const DiffOptions& options) {
+  if (!options.normalize) return list_values(checkpoint.root());
+  return normalized(one_weight_set(checkpoint, options.run).tensors, checkpoint.name());
+}
+
+}  // namespace
+
+std::string_view name(Change::Kind kind) {
+  constexpr std::array kNames{"added", "removed", "renamed", "shape", "dtype", "value"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOptions& options) {
+  const std::vector<Entry> values_before = compared_values(before, options);
+  const std::vector<Entry> values_after = compared_values(after, options);
+  Pairing pairing = pair_by_path(values_before, values_after);
+  Comparison comparison({.magnitudes = !options.any_change, .tolerance = options.tolerance});
+  if (!options.any_change) {
+    for (Change& rename : pair_renamed(pairing, options.run)) comparison.note(std::move(rename));
+  }
+  for (const Entry* entry : pairing.removed)
+    comparison.note({Change::Kind::removed, entry->path, describe(*entry->slot)});
+  for (const Entry* entry : pairing.added)
+    comparison.note({Change::Kind::added, entry->path, "", describe(*entry->slot)});
+
+  DiffReport report;
+  for (const auto& [a, b] : pairing.pairs) {
+    comparison.compare(b->path, *a->slot, *b->slot);
+    report.tensors_compared += a->node() != nullptr && b->node() != nullptr ? 1 : 0;
+  }
+  const bool is_settled = options.any_change && comparison.has_certain_change();
+  report.changes = comparison.finish(is_settled ? std::nullopt : std::optional(options.run));
+  return report;
+}
+
+}  // namespace ckpt

@@ -1,0 +1,132 @@
+#include "ckpt/merge.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ckpt/recipe.h"
+#include "ckpt/text.h"
+#include "ckpt/weights.h"
+#include "core/fail.h"
+#include "formats/save.h"
+#include "io/output_file.h"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// `digests` holds the fingerprints of `inputs`, and then that of the output.
+Recipe make_recipe(const GraftOptions& options, const std::vector<const Origin*>& inputs,
+                   const std::vector<Digest>& digests) {
+  Recipe recipe{.options = options, .fingerprint = digests.back().hex()};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    recipe.inputs.push_back(
+        {fs::path(inputs[i]->file).filename(), inputs[i]->selection, digests[i].hex()});
+  }
+  return recipe;
+}
+
+/// Whether the existing `output` is what this merge would write. Throws if it is not ours to
+/// replace.
+bool is_current(const fs::path& output, const std::vector<const Origin*>& inputs,
+                const MergeOptions& options) {
+  const auto protect = [&](std::string_view why) {
+    if (!options.replace)
+      fail(Fault::usage, "{}, so --update leaves it alone; -f replaces it", why);
+    return false;
+  };
+  std::optional<Recipe> recorded;
+  Digest actual;
+  try {
+    const Checkpoint existing = open(output);
+    recorded = recipe_of(existing);
+    if (recorded) actual = fingerprints({&existing.origin}, options.run).front();
+  } catch (const Error& error) {
+    if (error.fault() == Fault::io) throw;
+    return protect(error.what());
+  }
+  if (!recorded) return protect(output.string() + ": it has no recipe");
+  if (recorded->fingerprint != actual.hex())
+    return protect(output.string() + ": it was altered since it was merged");
+  if (recorded->options != options.graft || recorded->inputs.size() != inputs.size()) return false;
+
+  std::vector<Digest> digests = fingerprints(inputs, options.run);
+  digests.push_back(actual);
+  return std::ranges::equal(recorded->inputs, make_recipe(options.graft, inputs, digests).inputs,
+                            [](const Recipe::Input& a, const Recipe::Input& b) {
+                              return a.selection == b.selection && a.fingerprint == b.fingerprint;
+                            });
+}
+
+std::optional<Error> refusal_for(const GraftPlan& plan, const GraftOptions& options,
+                                 const std::string& base) {
+  const bool has_gaps = !plan.gaps.empty() && !options.partial;
+  if (plan.objections.empty() && !has_gaps) return std::nullopt;
+  std::vector<std::string> lines = plan.objections;
+  if (has_gaps) {
+    if (plan.objections.empty())
+      lines.push_back(fmt::format("the graft has {}", counted(plan.gaps.size(), "gap")));
+    constexpr std::size_t kShown = 10;
+    for (const GraftPlan::Gap& gap :
+         std::span(plan.gaps).first(std::min(kShown, plan.gaps.size()))) {
+      lines.push_back(fmt::format("{}: {} ({})", name(gap.kind), gap.name, gap.detail));
+    }
+    if (plan.gaps.size() > kShown)
+      lines.push_back(fmt::format("and {} more", plan.gaps.size() - kShown));
+    lines.push_back(fmt::format("if that is meant, add {} (or --partial to let any gap through)",
+                                plan.gap_options));
+  }
+  return Error(Fault::refused, fmt::format("{}: refused: {}", base, lines.front()),
+               {lines.begin() + 1, lines.end()});
+}
+
+}  // namespace
+
+std::string_view name(MergeReport::Outcome outcome) {
+  constexpr std::array kNames{"written", "current", "planned", "refused"};
+  return kNames.at(static_cast<std::size_t>(outcome));
+}
+
+MergeReport merge(const std::string& base_name, const std::vector<std::string>& donor_names,
+                  const fs::path& output, const MergeOptions& options) {
+  if (!options.dry_run) check_writable(output, options.replace || options.update);
+  std::vector<std::string> names = donor_names;
+  names.insert(names.begin(), base_name);
+  std::vector<Checkpoint> donors = open_all(names, options.run);
+  Checkpoint base = std::move(donors.front());
+  donors.erase(donors.begin());
+  std::vector<const Origin*> inputs{&base.origin};
+  for (const Checkpoint& donor : donors) inputs.push_back(&donor.origin);
+
+  const bool updates = options.update && fs::exists(output);
+  if (updates && is_current(output, inputs, options))
+    return {.outcome = MergeReport::Outcome::current};
+
+  MergeReport report{.plan = plan_graft(base, donors, options.graft, options.run)};
+  report.refusal = refusal_for(report.plan, options.graft, base.name());
+  if (report.refusal) {
+    report.outcome = MergeReport::Outcome::refused;
+    return report;
+  }
+  apply_graft(base, donors, report.plan, options.graft);
+  if (format_for(output) == Format::safetensors) {
+    report.left_out = keep_one_weight_set(base, options.run);
+  } else {
+    for (const auto& [key, text] : base.metadata) {
+      if (key != "format") report.left_out.push_back("__metadata__." + key);
+    }
+  }
+  if (options.dry_run) return report;
+
+  const Stamp stamp{inputs, [&](const std::vector<Digest>& digests) {
+                      Recipe recipe = make_recipe(options.graft, inputs, digests);
+                      for (const GraftPlan::Mapping& mapping : report.plan.mappings)
+                        recipe.placements.push_back(mapping.placement);
+                      return to_json(recipe);
+                    }};
+  save(base, output, {.replace = options.replace || updates, .run = options.run}, &stamp);
+  report.outcome = MergeReport::Outcome::written;
+  return report;
+}
+
+}  // namespace ckpt
