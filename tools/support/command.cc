@@ -1,0 +1,119 @@
+#include "support/command.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <csignal>
+
+#include "ckpt/error.h"
+#include "support/terminal.h"
+
+namespace ckpt::cli {
+
+Command::Command(const std::string& name, const std::string& summary)
+    : app_(std::make_unique<CLI::App>(summary, name)) {
+  set_program_name(name);
+  app_->set_version_flag("--version", name + " " CKPT_VERSION, "Print the version and exit");
+  app_->footer("A checkpoint is FILE, or FILE:PATH for a subtree. The manual is " + name + "(1).");
+}
+
+Command::~Command() = default;
+
+void Command::argument(const std::string& name, std::string& value, const std::string& help) {
+  app_->add_option(name, value, help)->type_name("")->required();
+}
+
+void Command::arguments(const std::string& name, std::vector<std::string>& values,
+                        const std::string& help, bool required) {
+  app_->add_option(name, values, help)->type_name("")->required(required);
+}
+
+void Command::flag(const std::string& names, bool& value, const std::string& help) {
+  app_->add_flag(names, value, help);
+}
+
+void Command::option(const std::string& names, const std::string& placeholder, std::string& value,
+                     const std::string& help) {
+  app_->add_option(names, value, help)->option_text(placeholder);
+}
+
+void Command::option(const std::string& names, const std::string& placeholder,
+                     std::vector<std::string>& values, const std::string& help) {
+  app_->add_option(names, values, help + " (repeatable)")
+      ->allow_extra_args(false)
+      ->option_text(placeholder);
+}
+
+void Command::option(const std::string& names, const std::string& placeholder,
+                     std::optional<double>& value, const std::string& help) {
+  const auto take = [&value, names](double given) {
+    if (!(given >= 0)) throw CLI::ValidationError(names, "must be 0 or more");
+    value = given;
+  };
+  app_->add_option_function<double>(names, take, help)->option_text(placeholder);
+}
+
+void Command::option(const std::string& names, const std::string& placeholder, unsigned& value,
+                     const std::string& help) {
+  const auto take = [&value, names](int given) {
+    if (given < 1) throw CLI::ValidationError(names, "must be 1 or more");
+    value = given;
+  };
+  app_->add_option_function<int>(names, take, help)->option_text(placeholder);
+}
+
+void Command::choice(const std::string& names, const std::vector<std::string>& choices,
+                     std::string& value, const std::string& help) {
+  app_->add_option(names, value, help)->check(CLI::IsMember(choices))->option_text("NAME");
+}
+
+void Command::mapping_options(GraftOptions& options) {
+  option("--strip", "PREFIX", options.strip, "Remove PREFIX from the donor's keys");
+  option("--into", "PREFIX", options.into, "Put the donor's keys under PREFIX in the base");
+  option("--include", "GLOB", options.include, "Graft only the donor keys that match");
+  option("--exclude", "GLOB", options.exclude, "Do not graft the donor keys that match");
+  option("--leave", "GLOB", options.leave, "Leave the base's keys that match as they are");
+  option("--only", "PATH", options.only, "Graft into this weight set and no other");
+  option("--wrap", "KEY", options.wrap, "Nest a flat base under KEY");
+  flag("--cast", options.cast, "Give grafted tensors the base's dtypes");
+  flag("--partial", options.partial, "Let every gap through");
+}
+
+RunOptions Command::run_options() const { return {threads_, progress_bar()}; }
+
+int Command::run(int argc, char** argv, const std::function<Status()>& job) {
+  flag("--json", json_, "Print one JSON document");
+  option("-j,--threads", "N", threads_, "Use N threads (default: the cores available)");
+  // A parent may have left SIGPIPE ignored. A file size limit should be an error, not a core dump.
+  std::signal(SIGPIPE, SIG_DFL);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    app_->parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app_->exit(done);
+  } catch (const CLI::ParseError& error) {
+    print_error(Error(Fault::usage, error.what(), {"try " + app_->get_name() + " --help"}));
+    return kTrouble;
+  }
+  const Status status = guarded(job);
+  return guarded([&] {
+    flush_output();
+    return status;
+  });
+}
+
+Status guarded(const std::function<Status()>& job) {
+  try {
+    return job();
+  } catch (const Error& error) {
+    print_error(error);
+    return error.fault() == Fault::refused ? kNo : kTrouble;
+  } catch (const std::bad_alloc&) {
+    print_error(Error(Fault::io, "out of memory"));
+  } catch (const std::exception& error) {
+    print_error(Error(Fault::io, error.what()));
+  }
+  return kTrouble;
+}
+
+}  // namespace ckpt::cli
