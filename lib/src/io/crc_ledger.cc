@@ -12,6 +12,7 @@ struct CrcLedger::Pieces {
   std::mutex mutex;
   /// The ranges that some thread has taken on, as begin -> end. No two touch.
   std::map<std::uint64_t, std::uint64_t> claimed;
+  std::atomic<bool> has_claims = false;
   std::uint64_t summed_bytes = 0;
   std::uint32_t sum = 0;
 
@@ -28,6 +29,7 @@ struct CrcLedger::Pieces {
   }
 
   void claim(Range gap) {
+    has_claims = true;
     if (const auto after = claimed.find(gap.end); after != claimed.end()) {
       gap.end = after->second;
       claimed.erase(after);
@@ -70,6 +72,7 @@ void CrcLedger::note_piece(std::uint64_t offset, Bytes bytes) {
   // That later read may end in a scrap too, so one that reaches the end of a gap counts.
   constexpr std::size_t kWorthNoting = 16 << 10;
   const bool is_scrap = range.size() < kWorthNoting && range.end != size_;
+  if (is_scrap && !all.has_claims) return;
   std::unique_lock lock(all.mutex);
   if (is_scrap && !all.claimed.contains(range.end)) return;
   const std::vector<Range> gaps = all.gaps_in(range);

@@ -14,13 +14,14 @@ namespace {
 
 /// Two of these fit in a core's L2 cache.
 constexpr std::uint64_t kBlockBytes = 128 << 10;
-/// What all threads together may hold for sources that need long reads.
-constexpr std::uint64_t kReadAheadBudget = 36 << 20;
+/// What all threads together may hold, and what each needs besides the long reads of some sources.
+constexpr std::uint64_t kBufferBudget = 50 << 20;
+constexpr std::uint64_t kThreadOverhead = 1 << 20;
 /// What a span costs beyond its bytes, for balancing batches of tiny ones.
 constexpr std::uint64_t kSpanOverhead = 4 << 10;
 
 std::uint64_t read_size(const Access& access, const Item& item, unsigned threads) {
-  const std::uint64_t share = kReadAheadBudget / threads / (item.second ? 2 : 1);
+  const std::uint64_t share = (kBufferBudget / threads - kThreadOverhead) / (item.second ? 2 : 1);
   const std::uint64_t wanted =
       std::min(access.preferred_read, share / (1 + access.scratch_per_byte));
   return std::max<std::uint64_t>(wanted / kBlockBytes, 1) * kBlockBytes;

@@ -56,6 +56,44 @@ void copy_plainly(Axis outer, Axis inner, const std::byte* from, std::byte* to) 
   }
 }
 
+/// Transposes a square whose rows are cache lines. Going through a small buffer touches each line
+/// once, which matters when the strides are powers of two and all the lines compete for one set.
+template <typename Word>
+void transpose_lines(const std::byte* from, std::int64_t from_stride, std::byte* to,
+                     std::int64_t to_stride) {
+  constexpr std::int64_t kLine = 64;
+  constexpr std::int64_t kWord = sizeof(Word);
+  alignas(kLine) std::array<std::byte, kLine * kLine / kWord> tile;
+  for (std::int64_t row = 0; row < kLine / kWord; row += 16 / kWord) {
+    for (std::int64_t column = 0; column < kLine / kWord; column += 16 / kWord) {
+      transpose_square<Word>(from + row * from_stride + column * kWord, from_stride,
+                             &tile[column * kLine + row * kWord], kLine);
+    }
+  }
+  for (std::int64_t row = 0; row < kLine / kWord; ++row)
+    std::memcpy(to + row * to_stride, &tile[row * kLine], kLine);
+}
+
+/// Covers what it can with squares of `Side` elements, and the edges with smaller ones.
+template <typename Word, std::int64_t Side>
+void transpose_plane(Axis across, Axis along, const std::byte* from, std::byte* to) {
+  constexpr bool kIsLines = Side * sizeof(Word) == 64;
+  constexpr auto kSquare = kIsLines ? transpose_lines<Word> : transpose_square<Word>;
+  const std::int64_t rows = across.size / Side * Side;
+  const std::int64_t columns = along.size / Side * Side;
+  for (std::int64_t i = 0; i < rows; i += Side) {
+    for (std::int64_t j = 0; j < columns; j += Side) {
+      kSquare(from + i * across.from + j * along.from, along.from,
+              to + i * across.to + j * along.to, across.to);
+    }
+  }
+  constexpr auto kEdge = kIsLines ? transpose_plane<Word, 16 / sizeof(Word)> : copy_plainly<Word>;
+  kEdge({rows, across.from, across.to}, {along.size - columns, along.from, along.to},
+        from + columns * along.from, to + columns * along.to);
+  kEdge({across.size - rows, across.from, across.to}, along, from + rows * across.from,
+        to + rows * across.to);
+}
+
 /// `along` is the axis that is closest together in the output, `across` in the input.
 template <typename Word>
 void copy_plane(Axis across, Axis along, const std::byte* from, std::byte* to) {
@@ -66,29 +104,11 @@ void copy_plane(Axis across, Axis along, const std::byte* from, std::byte* to) {
     }
     return;
   }
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
   if constexpr (kWord < 16) {
-    constexpr std::int64_t kSide = 16 / kWord;
-    if (across.from == kWord && along.to == kWord) {
-      rows = across.size / kSide * kSide;
-      columns = along.size / kSide * kSide;
-    }
-    // Strips keep the input lines that a pass over the rows needs in cache.
-    constexpr std::int64_t kStrip = 256 / kWord;
-    for (std::int64_t strip = 0; strip < columns; strip += kStrip) {
-      for (std::int64_t i = 0; i < rows; i += kSide) {
-        for (std::int64_t j = strip; j < std::min(strip + kStrip, columns); j += kSide) {
-          transpose_square<Word>(from + i * kWord + j * along.from, along.from,
-                                 to + i * across.to + j * kWord, across.to);
-        }
-      }
-    }
+    if (across.from == kWord && along.to == kWord)
+      return transpose_plane<Word, 64 / kWord>(across, along, from, to);
   }
-  copy_plainly<Word>({rows, across.from, across.to}, {along.size - columns, along.from, along.to},
-                     from + columns * along.from, to + columns * along.to);
-  copy_plainly<Word>({across.size - rows, across.from, across.to}, along, from + rows * across.from,
-                     to + rows * across.to);
+  copy_plainly<Word>(across, along, from, to);
 }
 
 template <typename Word>

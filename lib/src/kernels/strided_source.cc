@@ -1,6 +1,7 @@
 #include "kernels/strided_source.h"
 
 #include <algorithm>
+#include <array>
 
 #include "io/scratch.h"
 #include "kernels/strided_copy.h"
@@ -35,7 +36,7 @@ class StridedSource final : public Source {
 
   void read(std::uint64_t offset, Buffer out) const override {
     const auto first = static_cast<std::int64_t>(offset) / width_;
-    read_range(0, start_, first, first + std::ssize(out) / width_, out.data());
+    read_range({}, 0, first, first + std::ssize(out) / width_, start_, -first, out.data());
   }
 
   std::span<const SourcePtr> inputs() const override { return {&storage_, 1}; }
@@ -57,26 +58,40 @@ class StridedSource final : public Source {
   }
 
  private:
-  /// Reads elements `begin` to `end` of the box that axes `dim` and up span at `start`.
-  void read_range(std::size_t dim, std::int64_t start, std::int64_t begin, std::int64_t end,
-                  std::byte* out) const {
+  /// Reads elements `begin` to `end` of what axes `dim` and up span, for each index of `outer`.
+  /// Element 0 is at `start` in the storage, and would be at `place` in `out`.
+  void read_range(std::vector<Axis> outer, std::size_t dim, std::int64_t begin, std::int64_t end,
+                  std::int64_t start, std::int64_t place, std::byte* out) const {
+    if (dim == axes_.size()) {
+      std::ranges::sort(outer, {}, &Axis::from);
+      return read_box(std::move(outer), start, out + place * width_);
+    }
     const Axis axis = axes_[dim];
-    while (begin < end) {
-      const std::int64_t index = begin / axis.to;
-      const std::int64_t inside = begin % axis.to;
-      const std::int64_t whole = inside == 0 ? (end - begin) / axis.to : 0;
-      std::int64_t count = whole * axis.to;
-      if (whole > 0) {
-        std::vector<Axis> box(axes_.begin() + static_cast<std::ptrdiff_t>(dim), axes_.end());
-        box.front().size = whole;
-        std::ranges::sort(box, {}, &Axis::from);
-        read_box(std::move(box), start + index * axis.from, out);
-      } else {
-        count = std::min(end - begin, axis.to - inside);
-        read_range(dim + 1, start + index * axis.from, inside, inside + count, out);
+    outer.push_back(axis);
+    const auto read_rows = [&](std::int64_t first, std::int64_t last, std::int64_t from,
+                               std::int64_t to) {
+      if (first >= last || from >= to) return;
+      outer.back().size = last - first;
+      read_range(outer, dim + 1, from, to, start + first * axis.from, place + first * axis.to, out);
+    };
+    const std::int64_t first = begin / axis.to;
+    const std::int64_t last = end / axis.to;
+    const std::int64_t head = begin % axis.to;
+    const std::int64_t tail = end % axis.to;
+    if (first == last) {
+      read_rows(first, first + 1, head, tail);
+    } else if (dim + 1 < axes_.size() && axis.from < axes_[dim + 1].from) {
+      // A partial row alone would cost as many reads as all the whole ones, so cut into columns.
+      const std::array<std::int64_t, 4> cuts{0, std::min(head, tail), std::max(head, tail),
+                                             axis.to};
+      for (std::size_t i = 0; i < 3; ++i) {
+        read_rows(first + (cuts[i] < head ? 1 : 0), last + (cuts[i] < tail ? 1 : 0), cuts[i],
+                  cuts[i + 1]);
       }
-      begin += count;
-      out += count * width_;
+    } else {
+      if (head > 0) read_rows(first, first + 1, head, axis.to);
+      read_rows(first + (head > 0 ? 1 : 0), last, 0, axis.to);
+      read_rows(last, last + 1, 0, tail);
     }
   }
 

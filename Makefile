@@ -1,0 +1,60 @@
+# A thin front for CMake. `demo`, `test`, `lint` and `bench` first install what they lack.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
+            libfmt-dev libisal-dev libssl-dev zlib1g-dev
+SOURCES = $(shell find lib tools tests -name '*.cc' -o -name '*.h')
+
+export CKPT_BIN := $(abspath $(BUILD))/bin
+export PATH := $(CKPT_BIN):$(PATH)
+
+.PHONY: all packages tools demo test lint bench install clean
+
+all: $(BUILD)/CMakeCache.txt
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+packages:
+	@scripts/install-packages $(PACKAGES)
+
+$(BUILD)/CMakeCache.txt: | packages
+	cmake -S . -B $(BUILD) || { rm -f $@; false; }
+
+tools: $(BUILD)/CMakeCache.txt
+	cmake --build $(BUILD) --parallel $(JOBS) --target ckpt-tools
+
+demo: tools
+	@scripts/demo $(BUILD)/demo
+
+$(PYTHON):
+	@scripts/install-packages python3-venv
+	python3 -m venv $(VENV)
+
+$(VENV)/%.installed: %/requirements.txt | $(PYTHON)
+	$(PYTHON) -m pip install --progress-bar off -r $<
+	touch $@
+
+test: all $(VENV)/tests.installed
+	ctest --test-dir $(BUILD) --output-on-failure
+	$(PYTHON) -m pytest
+
+lint: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
+	@scripts/install-packages clang-format clang-tidy
+	clang-format --dry-run --Werror $(SOURCES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	printf '%s\n' $(filter %.cc,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p $(BUILD)
+
+bench: all $(VENV)/tests.installed $(VENV)/bench.installed
+	@scripts/install-packages xxhash time
+	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
+
+install: tools
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)

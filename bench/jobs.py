@@ -1,0 +1,144 @@
+"""What is timed. A run is a list of commands, timed together, in the folder of the inputs."""
+
+import shlex
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Run = list[str]
+PYTHON = shlex.quote(sys.executable)
+PEERS = shlex.quote(str(Path(__file__).resolve().with_name("peers.py")))
+SFT = shlex.quote(str(Path(sys.executable).with_name("sft")))
+
+
+@dataclass
+class Job:
+    name: str
+    inputs: list[str]
+    ours: Run
+    # Of a peer's several ways, the fastest counts.
+    peers: dict[str, list[Run]]
+    target: str = ""
+    prepare: Run = field(default_factory=list)
+    status: int = 0
+
+
+def python(*calls: str) -> list[Run]:
+    """Each call with and without mmap."""
+    split = [call.partition(" ") for call in calls]
+    return [
+        [f"{PYTHON} {PEERS} {job} {mode} {arguments}" for job, _, arguments in split]
+        for mode in ("read", "mmap")
+    ]
+
+
+def script(code: str) -> list[Run]:
+    return [[f"{PYTHON} -c {shlex.quote(code)}"]]
+
+
+def ztensor_ls(path: str) -> list[Run]:
+    loop = "for name in source: print(name, source[name].dtype, source[name].shape)"
+    return script(f"import ztensor\nsource = ztensor.open({path!r})\n{loop}")
+
+
+def ztensor_hash(path: str) -> list[Run]:
+    loop = f"for tensor in ztensor.open({path!r}).values(): state.update(memoryview(tensor))"
+    return script(f"import xxhash, ztensor\nstate = xxhash.xxh3_128()\n{loop}")
+
+
+def listing(name: str, path: str, target: str) -> Job:
+    peers = {"ztensor": ztensor_ls(path)}
+    if path.endswith(".pth"):
+        peers["Python"] = python(f"ls {path}")
+    else:
+        peers["sft-cli"] = [[f"{SFT} tree {path}"], [f"{SFT} info {path}"]]
+    return Job(name, [path], [f"ckpt-ls {path}"], peers, target)
+
+
+def hashing(name: str, path: str) -> Job:
+    peers = {"xxhsum": [[f"xxhsum -H2 {path}"]], "Python": python(f"digest {path}")}
+    return Job(name, [path], [f"ckpt-hash {path}"], peers)
+
+
+def diffing(name: str, a: str, b: str, target: str = "", status: int = 1) -> Job:
+    peers = {"Python": python(f"diff {a} {b}")}
+    return Job(name, [a, b], [f"ckpt-diff {a} {b}"], peers, target, status=status)
+
+
+SMALL = "small.pth small-donor.pth backbone.dinov3. out.pth"
+LARGE = "large.pth large-donor.pth backbone."
+
+JOBS = [
+    Job(
+        "graft and verify, 40 MB",
+        ["small.pth", "small-donor.pth"],
+        [
+            "ckpt-merge small.pth small-donor.pth -o out.pth",
+            "ckpt-verify --strict out.pth --base small.pth --donor small-donor.pth",
+        ],
+        {"Python": python(f"graft {SMALL}", f"verify {SMALL}")},
+        "60x Python",
+    ),
+    Job(
+        "graft, 2 GB",
+        ["large.pth", "large-donor.pth"],
+        ["ckpt-merge large.pth large-donor.pth -o out.pth"],
+        {
+            "Python": python(f"graft {LARGE} out.pth"),
+            "Python, sync": [[*run, "sync out.pth"] for run in python(f"graft {LARGE} out.pth")],
+            "cp": [["cp large.pth out.pth"]],
+            "cp, sync": [["cp large.pth out.pth", "sync out.pth"]],
+        },
+        "6x Python, 1x cp",
+    ),
+    Job(
+        "verify a graft, 2 GB",
+        ["large.pth", "large-donor.pth"],
+        ["ckpt-verify --strict grafted.pth --base large.pth --donor large-donor.pth"],
+        {"Python": python(f"verify {LARGE} grafted.pth")},
+        "6x Python",
+        prepare=["ckpt-merge large.pth large-donor.pth -o grafted.pth --update -f"],
+    ),
+    diffing("diff, 2 GB float32", "large.pth", "large-later.pth", "7x Python"),
+    diffing("diff, 2 GB bfloat16", "bf16.pth", "bf16-later.pth", "7x Python"),
+    Job(
+        "diff, 2 GB safetensors",
+        ["large.safetensors", "large-later.safetensors"],
+        ["ckpt-diff large.safetensors large-later.safetensors"],
+        {"sft-cli": [[f"{SFT} diff --delta large.safetensors large-later.safetensors"]]},
+        "2x sft-cli",
+        status=1,
+    ),
+    Job(
+        "hash, 2 GB",
+        ["large.pth"],
+        ["ckpt-hash large.pth"],
+        {"xxhsum": [["xxhsum -H2 large.pth"]], "ztensor": ztensor_hash("large.pth")},
+        "1x xxhsum",
+    ),
+    listing("list, 2 GB", "large.pth", "200x Python"),
+    listing("list, 2 GB safetensors", "large.safetensors", "2x each"),
+    listing("list, 100,000 tensors", "many.pth", "30x Python"),
+    listing("list, 100,000 in safetensors", "many.safetensors", "2x each"),
+    Job(
+        "statistics, 2 GB",
+        ["large.pth", "large.safetensors"],
+        ["ckpt-ls --stats large.safetensors"],
+        {"Python": python("stats large.pth"), "sft-cli": [[f"{SFT} stat large.safetensors"]]},
+        "2x each",
+    ),
+    Job(
+        "check for NaN, 2 GB",
+        ["large.safetensors"],
+        ["ckpt-verify large.safetensors"],
+        {"sft-cli": [[f"{SFT} check large.safetensors"]]},
+        "2x sft-cli",
+    ),
+    hashing("hash, 100,000 tensors", "many.pth"),
+    diffing("diff, 100,000 tensors", "many.pth", "many.pth", status=0),
+    hashing("hash, 2 GB transposed", "transposed.pth"),
+    hashing("hash, 2 GB channels_last", "channels-last.pth"),
+    diffing("diff, 2 GB across layouts", "channels-last.pth", "channels-first.pth", status=0),
+    hashing("hash, one 5 GB tensor", "one.pth"),
+    hashing("hash, one 5 GB tensor, transposed", "one-transposed.pth"),
+]

@@ -1,0 +1,118 @@
+"""What every tool has in common."""
+
+import contextlib
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+import torch
+from test_output import sparse_safetensors
+
+from tools import BIN, CORPUS, ROOT, TESTDATA, command, run
+
+TOOLS = sorted(path.name.removeprefix("ckpt-") for path in BIN.glob("ckpt-*"))
+
+
+def on_terminal(arguments, **environment):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while piece := os.read(ours, 65536):
+                shown += piece
+    os.close(ours)
+    return shown.decode()
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_help_version_and_usage(tool):
+    assert re.fullmatch(rf"ckpt-{tool} \d+\.\d+\.\d+\n", run(tool, "--version").stdout)
+    assert "--help" in run(tool, status=2).stderr
+    run(tool, "a", "b", "--nonsense", status=2)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_man_page_has_the_options_that_help_has(tool):
+    def options(lines):
+        return {name for line in lines for name in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)}
+
+    page = (ROOT / "man" / f"ckpt-{tool}.1").read_text()
+    tags = re.findall(r"^\.TP\n(\.B.*)", page.replace("\\-", "-"), re.MULTILINE)
+    assert options(tags) == options(
+        re.findall(r"^  (-\S+)", run(tool, "--help").stdout, re.MULTILINE)
+    )
+    assert ".SH EXIT STATUS" in page and ".SH EXAMPLES" in page
+
+
+def test_a_terminal_gets_alignment_and_colour():
+    listing = command("ls", CORPUS / "state_dict.pt")
+    assert "\x1b[36mfloat32" in on_terminal(listing)
+    plain = on_terminal(listing, NO_COLOR="1")
+    assert "\x1b" not in plain and "\t" not in plain
+    assert len({line.index("float32") for line in plain.splitlines() if "float32" in line}) == 1
+
+
+def test_a_long_job_shows_progress_on_a_terminal_only():
+    sparse_safetensors("big", {"w": 1 << 30})
+    slow = ("hash", "--algo", "sha256", "-j", 1, "big")
+    assert re.search(r"\[#*-*\] +\d+%", on_terminal(command(*slow)))
+    assert run(*slow).stderr == ""
+
+
+def test_keys_cannot_steer_a_terminal():
+    key = "a\x1b[2J\r\x9b\u202e.w"
+    torch.save({key: torch.tensor([torch.nan]), "b.w": torch.ones(2)}, "a.pt")
+    torch.save({"x.y": torch.ones(3)}, "b.pt")
+    for arguments in (
+        ("ls", "a.pt"),
+        ("ls", "--tree", "a.pt"),
+        ("ls", "--json", "a.pt"),
+        ("ls", "a.pt:absent"),
+        ("hash", "--tensors", "a.pt"),
+        ("diff", "a.pt", "b.pt"),
+        ("verify", "a.pt"),
+        ("merge", "-n", "a.pt", "a.pt"),
+    ):
+        shown = on_terminal(command(*arguments), NO_COLOR="1").replace("\r\n", "\n")
+        assert "[2J" in shown and not set(shown) & set("\x1b\r\x9b\u202e")
+
+
+def test_a_closed_pipe_ends_a_tool_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(
+        command("ls", CORPUS / "timm_vit.pth"),
+        stdout=writing,
+        stderr=subprocess.PIPE,
+        restore_signals=False,
+    )
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")
+
+
+def test_a_full_standard_output_is_trouble():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            command("hash", CORPUS / "legacy.pt"), stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 2 and b"standard output" in done.stderr
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_man_pages_examples_run(tool):
+    shutil.copytree(TESTDATA / "demo", ".", dirs_exist_ok=True)
+    page = (ROOT / "man" / f"ckpt-{tool}.1").read_text().partition(".SH EXAMPLES")[2]
+    for escape, text in ((r"\-", "-"), (r"\(aq", "'"), (r"\(ha", "^"), (r"\e", "\\")):
+        page = page.replace(escape, text)
+    examples = re.findall(r"^ckpt-.*", page, re.MULTILINE)
+    assert examples
+    for example in examples:
+        path = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        done = subprocess.run(example, shell=True, env=path, capture_output=True, text=True)
+        assert done.returncode == (1 if tool == "diff" else 0), f"{example}: {done.stderr}"

@@ -1,0 +1,54 @@
+"""Running the tools, and where the test data is."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("CKPT_BIN", ROOT / "build" / "bin"))
+TESTDATA = ROOT / "testdata"
+CORPUS = TESTDATA / "corpus"
+PUBLIC = ROOT.parent / "shared" / "corpus" / "public"
+
+
+def command(tool, *args):
+    return [str(BIN / f"ckpt-{tool}"), *map(str, args)]
+
+
+def run(tool, *args, status=0, **options):
+    done = subprocess.run(
+        command(tool, *args), capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def records(tool, *args, **options):
+    lines = run(tool, *args, **options).stdout.split("\n")[:-1]
+    return [line.split("\t") for line in lines]
+
+
+def as_json(tool, *args, **options):
+    return json.loads(run(tool, "--json", *args, **options).stdout)
+
+
+def digest(*args):
+    return run("hash", *args).stdout.split()[0]
+
+
+def peak_megabytes(tool, *args):
+    """Measured in a small parent, since a child starts with its parent's high-water mark."""
+    script = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    output = subprocess.check_output(["python3", "-c", script, *command(tool, *args)])
+    return int(output) / 1000
+
+
+def flip_a_bit_of(tensor, path):
+    data = bytearray(Path(path).read_bytes())
+    data[data.index(tensor.numpy().tobytes())] ^= 1
+    Path(path).write_bytes(data)
