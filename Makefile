@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
-            libfmt-dev libisal-dev libssl-dev zlib1g-dev
+            libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev
 SOURCES = $(shell find lib tools tests -name '*.cc' -o -name '*.h')
 
 export CKPT_BIN := $(abspath $(BUILD))/bin

@@ -3,6 +3,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
@@ -14,5 +15,5 @@ target_include_directories(ckpt PUBLIC include PRIVATE src)
 # The kernels' loops vectorise only if the compiler may evaluate both sides of a choice.
 target_compile_options(ckpt PRIVATE -fopenmp-simd -fno-trapping-math -fno-semantic-interposition)
 target_link_libraries(ckpt PRIVATE
-  fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::isal PkgConfig::xxhash
-  Threads::Threads ZLIB::ZLIB)
+  fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::isal PkgConfig::re2
+  PkgConfig::xxhash Threads::Threads ZLIB::ZLIB)

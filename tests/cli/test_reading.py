@@ -15,12 +15,12 @@ import torch
 
 from tools import CORPUS, PUBLIC, digest, flip_a_bit_of, records, run
 
-NOT_YET = ("dcp_", "detectron2", "exported", "hf_sharded", "tar_era", "torchscript")
+
 
 
 def checkpoints_in(folder):
     names = [p.name.removesuffix(".expected.tsv") for p in sorted(folder.glob("*.expected.tsv"))]
-    return [folder / name for name in names if not name.startswith(NOT_YET)]
+    return [folder / name for name in names]
 
 
 def assert_listing(path, *listings, options=()):

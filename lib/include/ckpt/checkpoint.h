@@ -13,13 +13,25 @@
 
 namespace ckpt {
 
-enum class Format { torch_zip, torch_legacy, safetensors };
+enum class Format {
+  torch_zip,
+  torch_legacy,
+  torch_tar,
+  torchscript,
+  torch_export,
+  plain_pickle,
+  safetensors,
+  shards,
+  distributed
+};
 std::string_view name(Format format);
 
 /// What was learned about the file beside its values.
 struct Origin {
   Format format = Format::torch_zip;
   std::string file;
+  /// The files that hold the weights, if `file` is a directory or an index.
+  std::vector<std::filesystem::path> members;
   /// The subtree that was selected, if any.
   std::string selection;
   /// Whether the payload has checksums.
@@ -59,8 +71,11 @@ class Checkpoint {
   Value* root_;
 };
 
-/// Reads the metadata of `FILE`, or of the subtree `FILE:PATH` if no file has that literal name.
-/// The format is told from the content. Nothing in the file is executed.
+/// Splits `FILE:PATH`. The path is empty if a file has the whole name.
+std::pair<std::string, std::string> split_argument(const std::string& argument);
+
+/// Reads the metadata of `FILE`, which may be a directory, or of the subtree `FILE:PATH` if no file
+/// has that literal name. The format is told from the content. Nothing in the file is executed.
 Checkpoint open(const std::string& argument);
 
 /// `open` for each argument, side by side.
@@ -71,9 +86,14 @@ std::vector<Checkpoint> open_all(const std::vector<std::string>& arguments,
 /// selects the keys that begin with it, and strips it from them.
 void select(Checkpoint& checkpoint, const std::string& path);
 
+/// Runs `job` with `checkpoint` narrowed as by `select`, and puts what it leaves back in its place.
+void within(Checkpoint& checkpoint, const std::string& path, const std::function<void()>& job);
+
 struct SaveOptions {
   /// Whether an existing file may be replaced.
   bool replace = false;
+  /// `torch_zip` or `safetensors`, in place of `format_for` the name.
+  std::optional<Format> format;
   RunOptions run;
 };
 
@@ -84,5 +104,12 @@ Format format_for(const std::filesystem::path& path);
 /// For safetensors it must be a flat dict of dense tensors: see `keep_one_weight_set`.
 void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
           const SaveOptions& options = {});
+
+/// Writes a flat dict of dense tensors as a Hugging Face directory, whole or not at all:
+/// safetensors files with up to `shard_bytes` of data, their index, and `companions`, from name to
+/// content. Of a directory that it replaces, all but the old weights and those files is kept.
+void save_shards(const Checkpoint& checkpoint, const std::filesystem::path& directory,
+                 std::uint64_t shard_bytes, const std::map<std::string, SourcePtr>& companions = {},
+                 const SaveOptions& options = {});
 
 }  // namespace ckpt

@@ -53,6 +53,8 @@ struct Tensor {
   /// The dimensions from the largest stride to the smallest.
   std::vector<std::size_t> storage_order() const;
   Tensor permuted(const std::vector<std::size_t>& order) const;
+  /// `length` indices of a dimension, from `start`.
+  Tensor narrowed(std::size_t dim, std::int64_t start, std::int64_t length) const;
   /// The very same elements of the very same storage.
   bool is_alias_of(const Tensor& other) const;
 };
@@ -67,6 +69,14 @@ Tensor compacted(const Tensor& tensor, const std::string& location = "cpu");
 /// The values in another dtype, rounded as PyTorch rounds, on a new storage. Reading it throws a
 /// refusal that names `label` when a finite value would overflow.
 Tensor cast(const Tensor& tensor, DType dtype, const std::string& label);
+
+/// These give a row-major tensor on a new storage, and leave checking their arguments to the
+/// caller.
+Tensor reshaped(const Tensor& tensor, Shape shape);
+Tensor concatenated(const std::vector<Tensor>& tensors, std::size_t dim);
+Tensor index_selected(const Tensor& tensor, std::size_t dim,
+                      const std::vector<std::int64_t>& indices);
+Tensor zeros(DType dtype, Shape shape);
 
 /// Reads all of `source` into `out`, which has its size, and checks the CRCs behind it.
 void read_into(const SourcePtr& source, Buffer out, const RunOptions& run = {});

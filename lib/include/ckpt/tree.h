@@ -53,7 +53,8 @@ std::vector<Entry> list_values(Value& root);
 /// A numeric numpy array as a tensor, which is valid while the value is.
 std::optional<Tensor> as_numpy_array(Value value);
 
-/// Shell-style matching in which `*` also matches dots. A text always matches itself.
+/// Shell-style matching in which `*` also matches dots, and `@(a|b)` either one. A text always
+/// matches itself.
 bool glob_matches(const std::string& glob, const std::string& text);
 
 }  // namespace ckpt

@@ -15,6 +15,7 @@
 
 namespace ckpt {
 
+class Arena;
 struct Object;
 struct TensorNode;
 
@@ -132,6 +133,8 @@ struct Object {
   Value state() const;
   /// The value under a string key, or null. Takes linear time.
   Value* find(std::string_view key);
+  /// Adds an entry under a string key.
+  void add(Arena& arena, std::string_view key, Value value);
   /// An attribute in its state, or null.
   Value* attribute(std::string_view name) const;
 };
@@ -196,8 +199,10 @@ class Arena {
 /// Calls `visit` for each value that `value` refers to directly, however it does so.
 void for_each_reference(Value value, const std::function<void(Value&)>& visit);
 
-/// Calls `visit` for `root` and for every place below it that holds a tensor or a storage, opaque
-/// objects included. What is shared is entered once. `visit` may replace the value.
+/// Calls `visit` for `root` and for every place below it, inside opaque objects too. What is shared
+/// is entered once. `visit` may replace the value, and the new one is then entered.
+void for_each_slot(Value& root, const std::function<void(Value&)>& visit);
+/// The same for the places that hold a tensor or a storage.
 void for_each_data_slot(Value& root, const std::function<void(Value&)>& visit);
 
 /// The dense tensors that hold a tensor's data: itself, or the parts of a special one.

@@ -5,7 +5,9 @@
 namespace ckpt {
 
 std::string_view name(Format format) {
-  constexpr std::array kNames{"PyTorch zip", "PyTorch legacy", "safetensors"};
+  constexpr std::array kNames{"PyTorch zip", "PyTorch legacy", "PyTorch tar",
+                              "TorchScript", "torch.export",   "plain pickle",
+                              "safetensors", "shards",         "distributed checkpoint"};
   return kNames.at(static_cast<std::size_t>(format));
 }
 

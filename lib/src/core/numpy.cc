@@ -12,20 +12,19 @@ bool calls(const Object* object, std::string_view package, std::string_view name
   return global != nullptr && global->name == name && global->module.starts_with(package);
 }
 
-std::optional<std::string_view> raw_bytes(Value value) {
-  if (calls(value.object(), "", "bytearray")) {
-    const std::span<Value> arguments = value.object()->arguments.tuple();
-    if (arguments.empty()) return "";
-    value = arguments.front();
-  }
-  if (!value.is(Value::Kind::bytes) && !value.is(Value::Kind::py2_string)) return std::nullopt;
-  return value.text();
+/// Protocol 5 wraps an array's bytes in a bytearray.
+Value unwrapped(Value data) {
+  const bool is_wrapped =
+      calls(data.object(), "", "bytearray") && !data.object()->arguments.tuple().empty();
+  return is_wrapped ? data.object()->arguments.tuple().front() : data;
 }
 
 std::optional<NumpyArray> make_array(Value dtype, Value shape, bool fortran, Value data) {
   const Object* type = dtype.object();
-  const auto bytes = raw_bytes(data);
-  if (!calls(type, "numpy", "dtype") || !bytes || shape.tuple().size() > limits::kDimensions)
+  data = unwrapped(data);
+  const bool is_text = data.is(Value::Kind::bytes) || data.is(Value::Kind::py2_string);
+  if (!calls(type, "numpy", "dtype") || (!is_text && data.storage() == nullptr) ||
+      shape.tuple().size() > limits::kDimensions)
     return std::nullopt;
   const std::span<Value> arguments = type->arguments.tuple();
   const std::span<Value> state = type->state().tuple();
@@ -36,11 +35,13 @@ std::optional<NumpyArray> make_array(Value dtype, Value shape, bool fortran, Val
   NumpyArray array{.dtype = *element,
                    .fortran = fortran,
                    .big_endian = state[1].equals(">"),
-                   .bytes = bytes_of(*bytes)};
+                   .bytes = is_text ? bytes_of(data.text()) : Bytes(),
+                   .source = is_text ? nullptr : (*data.storage())->bytes};
   for (const Value& size : shape.tuple())
     array.shape.push_back(size.is(Value::Kind::integer) ? size.integer() : -1);
   const auto count = element_count(array.shape);
-  if (!count || *count * width(*element) != bytes->size()) return std::nullopt;
+  if (!count || *count * width(*element) != (is_text ? array.bytes.size() : array.source->size()))
+    return std::nullopt;
   return array;
 }
 
@@ -65,7 +66,9 @@ std::optional<NumpyArray> numpy_scalar(Value value) {
   const Object* object = value.object();
   if (!calls(object, "numpy", "scalar") || object->arguments.tuple().size() != 2)
     return std::nullopt;
-  return make_array(object->arguments.tuple()[0], Value(), false, object->arguments.tuple()[1]);
+  auto scalar =
+      make_array(object->arguments.tuple()[0], Value(), false, object->arguments.tuple()[1]);
+  return scalar && !scalar->source ? scalar : std::nullopt;
 }
 
 }  // namespace ckpt

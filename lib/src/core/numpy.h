@@ -12,8 +12,10 @@ struct NumpyArray {
   Shape shape;
   bool fortran = false;
   bool big_endian = false;
-  /// Owned by the value's arena.
+  /// Owned by the value's arena. Empty if there is a `source`.
   Bytes bytes;
+  /// Set where a reader left the bytes in the file, as a storage.
+  SourcePtr source;
 };
 
 std::optional<NumpyArray> numpy_array(Value value);

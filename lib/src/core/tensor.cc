@@ -86,6 +86,13 @@ Tensor Tensor::permuted(const std::vector<std::size_t>& order) const {
   return result;
 }
 
+Tensor Tensor::narrowed(std::size_t dim, std::int64_t start, std::int64_t length) const {
+  Tensor result = *this;
+  result.shape[dim] = length;
+  if (result.numel() > 0) result.offset += start * strides[dim];
+  return result;
+}
+
 bool Tensor::is_alias_of(const Tensor& other) const {
   if (!storage || storage != other.storage || offset != other.offset || dtype != other.dtype ||
       shape != other.shape || conj != other.conj || neg != other.neg) {

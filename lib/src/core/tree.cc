@@ -177,7 +177,7 @@ std::vector<Entry> list_tensors(Value& root) {
 std::vector<Entry> list_values(Value& root) { return list_where(root, is_leaf); }
 
 bool glob_matches(const std::string& glob, const std::string& text) {
-  return glob == text || fnmatch(glob.c_str(), text.c_str(), 0) == 0;
+  return glob == text || fnmatch(glob.c_str(), text.c_str(), FNM_EXTMATCH) == 0;
 }
 
 }  // namespace ckpt

@@ -56,6 +56,10 @@ Value* Object::find(std::string_view key) {
   return entry == entries.end() ? nullptr : &entry->value;
 }
 
+void Object::add(Arena& arena, std::string_view key, Value value) {
+  entries.push_back({arena.text(key), value});
+}
+
 Value* Object::attribute(std::string_view name) const {
   Object* attributes = state().object();
   return attributes != nullptr ? attributes->find(name) : nullptr;
@@ -140,13 +144,13 @@ void for_each_reference(Value value, const std::function<void(Value&)>& visit) {
   }
 }
 
-void for_each_data_slot(Value& root, const std::function<void(Value&)>& visit) {
+void for_each_slot(Value& root, const std::function<void(Value&)>& visit) {
   std::pmr::monotonic_buffer_resource memory;
   std::pmr::unordered_set<const void*> entered(&memory);
   std::size_t depth = 0;
   const std::function<void(Value&)> enter = [&](Value& slot) {
+    visit(slot);
     if (!slot.is_compound()) return;
-    if (slot.tensor() != nullptr || slot.storage() != nullptr) visit(slot);
     const TensorNode* node = slot.tensor();
     const bool refers_to_nothing = node != nullptr && !node->special && node->wrappers.empty();
     if (refers_to_nothing || !entered.insert(slot.identity()).second) return;
@@ -157,6 +161,12 @@ void for_each_data_slot(Value& root, const std::function<void(Value&)>& visit) {
     --depth;
   };
   enter(root);
+}
+
+void for_each_data_slot(Value& root, const std::function<void(Value&)>& visit) {
+  for_each_slot(root, [&](Value& slot) {
+    if (slot.tensor() != nullptr || slot.storage() != nullptr) visit(slot);
+  });
 }
 
 std::vector<Tensor> parts(const TensorNode& node) {

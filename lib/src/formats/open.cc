@@ -15,13 +15,6 @@ using namespace std::string_view_literals;
 /// Says what a file that no reader knows really is.
 [[noreturn]] void fail_foreign(std::string_view head) {
   if (head.empty()) fail(Fault::damaged, "the file is empty (0 bytes)");
-  if (head.size() > 262 && head.substr(257, 5) == "ustar")
-    fail(Fault::unsupported, "a tar archive, which cannot be read yet");
-  if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
-    if (head.size() < 16)
-      fail(Fault::damaged, "cut short: the file has only {} bytes", head.size());
-    fail(Fault::unsupported, "a plain pickle and not a torch.save file, which cannot be read yet");
-  }
   std::string text(head.substr(head.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   text.erase(0, text.find_first_not_of(" \t\r\n"));
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
@@ -50,34 +43,75 @@ using namespace std::string_view_literals;
   fail(Fault::damaged, "not a checkpoint: neither a PyTorch file nor safetensors");
 }
 
-void read_any(const SourcePtr& file, Checkpoint& into) {
-  constexpr std::size_t kHeadBytes = 512;
-  const std::string head = peek(*file, 0, std::min<std::uint64_t>(file->size(), kHeadBytes));
-  // A header's length can look like any other magic number, but its high bytes are 0.
-  if (head.size() > 8 && head.substr(5, 4) == "\0\0\0{"sv) return read_safetensors(file, into);
-  if (head.starts_with("PK\3\4")) return read_torch_zip(file, into);
-  if (is_torch_legacy(head)) return read_torch_legacy(file, into);
-  fail_foreign(head);
+bool is_plain_pickle(std::string_view head) {
+  const bool names_protocol = head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5;
+  return names_protocol || head.starts_with("}q") || head.starts_with("]q") ||
+         head.starts_with("(dp");
 }
 
-/// Where the file's name ends in `FILE:PATH`: the longest name that exists.
-std::size_t end_of_file_name(const std::string& argument) {
-  std::error_code ignored;
-  for (std::size_t end = argument.size(); end != std::string::npos && end > 0;
-       end = argument.rfind(':', end - 1)) {
-    if (std::filesystem::exists(argument.substr(0, end), ignored)) return end;
-  }
-  return argument.size();
+std::string head_of(const Source& file) {
+  constexpr std::size_t kHeadBytes = 512;
+  return peek(file, 0, std::min<std::uint64_t>(file.size(), kHeadBytes));
+}
+
+/// A header's length can look like any other magic number, but its high bytes are 0.
+bool is_safetensors(std::string_view head) {
+  return head.size() > 8 && head.substr(5, 4) == "\0\0\0{"sv;
+}
+
+void read_path(const std::string& name, Checkpoint& into) {
+  if (std::filesystem::is_directory(name)) return read_directory(name, into);
+  const SourcePtr file = open_file(name);
+  const std::string head = head_of(*file);
+  const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  if (first != std::string::npos && head[first] == '{' && !is_safetensors(head))
+    return read_shards(name, into);
+  read_file(file, into);
 }
 
 }  // namespace
 
+void read_file(const SourcePtr& file, Checkpoint& into) {
+  const std::string head = head_of(*file);
+  if (is_safetensors(head)) return read_safetensors(file, into);
+  if (head.starts_with("PK\3\4")) return read_torch_zip(file, into);
+  if (is_torch_legacy(head)) return read_torch_legacy(file, into);
+  if (is_plain_pickle(head)) return read_plain_pickle(file, into);
+  if (head.size() > 262 && head.substr(257, 5) == "ustar") return read_torch_tar(file, into);
+  fail_foreign(head);
+}
+
+Checkpoint read_member(Reader reader, const SourcePtr& file, const std::string& name,
+                       Checkpoint& whole) {
+  Checkpoint member;
+  member.origin.file = name;
+  naming(name, [&] { reader(file, member); });
+  Origin& all = whole.origin;
+  all.has_crc |= member.origin.has_crc;
+  all.globals.merge(member.origin.globals);
+  all.content.insert(all.content.end(), member.origin.content.begin(), member.origin.content.end());
+  all.other_records.insert(all.other_records.end(), member.origin.other_records.begin(),
+                           member.origin.other_records.end());
+  return member;
+}
+
+std::pair<std::string, std::string> split_argument(const std::string& argument) {
+  std::error_code ignored;
+  for (std::size_t end = argument.size(); end != std::string::npos && end > 0;
+       end = argument.rfind(':', end - 1)) {
+    const std::string name = argument.substr(0, end);
+    if (std::filesystem::exists(name, ignored))
+      return {name, argument.substr(std::min(end + 1, argument.size()))};
+  }
+  return {argument, ""};
+}
+
 Checkpoint open(const std::string& argument) {
-  const std::size_t end = end_of_file_name(argument);
+  const auto [name, path] = split_argument(argument);
   Checkpoint checkpoint;
-  const std::string& name = checkpoint.origin.file = argument.substr(0, end);
-  naming(name, [&] { read_any(open_file(name), checkpoint); });
-  if (end < argument.size()) select(checkpoint, argument.substr(end + 1));
+  checkpoint.origin.file = name;
+  naming(name, [&] { read_path(checkpoint.origin.file, checkpoint); });
+  select(checkpoint, path);
   return checkpoint;
 }
 

@@ -8,22 +8,6 @@
 namespace ckpt::pickle {
 namespace {
 
-std::optional<Value> bytes_from_latin1(std::string_view utf8, Arena& arena) {
-  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(utf8[at]); };
-  std::size_t size = 0;
-  for (std::size_t at = 0; at < utf8.size(); ++at, ++size) {
-    if (byte(at) < 0x80) continue;
-    if ((byte(at) & 0xFE) != 0xC2 || ++at == utf8.size()) return std::nullopt;
-  }
-  return arena.text(size, Value::Kind::bytes, [&](Buffer out) {
-    std::size_t at = 0;
-    for (std::byte& next : out) {
-      const unsigned lead = byte(at++);
-      next = static_cast<std::byte>(lead < 0x80 ? lead : lead << 6 | (byte(at++) & 0x3FU));
-    }
-  });
-}
-
 std::span<const Value> sequence_items(Value value) {
   return value.object() != nullptr ? std::span<const Value>(value.object()->items) : value.tuple();
 }
@@ -41,6 +25,31 @@ std::optional<Value> ordered_dict_from_pairs(Value pairs, Arena& arena) {
 }
 
 }  // namespace
+
+std::size_t latin1_size(std::string_view utf8) {
+  std::size_t leads = 0;
+  unsigned char highest = 0;
+  for (const char c : utf8) {
+    leads += static_cast<unsigned char>(c) >= 0xC0 ? 1 : 0;
+    highest = std::max(highest, static_cast<unsigned char>(c));
+  }
+  if (highest > 0xC3 || 2 * leads > utf8.size())
+    fail(Fault::damaged, "damaged pickle: bytes are spelled with characters beyond Latin-1");
+  return utf8.size() - leads;
+}
+
+void decode_latin1(std::string_view utf8, Buffer out) {
+  // No branch depends on the data, since weights are as good as random.
+  std::size_t done = 0;
+  unsigned high_bits = 0;
+  for (std::size_t at = 0; at < utf8.size() && done < out.size(); ++at) {
+    const unsigned byte = static_cast<unsigned char>(utf8[at]);
+    const unsigned is_lead = (byte + 0x40) >> 8;
+    out[done] = static_cast<std::byte>(byte | high_bits);
+    high_bits = (byte & is_lead) << 6;
+    done += 1 - is_lead;
+  }
+}
 
 Value integer_from_bytes(std::string_view bytes, Arena& arena) {
   const char sign = !bytes.empty() && (bytes.back() & 0x80) != 0 ? '\xFF' : '\0';
@@ -81,7 +90,9 @@ std::optional<Value> interpret_builtin(const Global& function, Value arguments, 
   } else if (function.module == "_codecs") {
     if (function.name == "encode" && args.size() == 2 && args[0].is_string() &&
         args[1].equals("latin1")) {
-      return bytes_from_latin1(args[0].text(), arena);
+      const std::string_view text = args[0].text();
+      return arena.text(latin1_size(text), Value::Kind::bytes,
+                        [&](Buffer out) { decode_latin1(text, out); });
     }
   } else if (function.module == "__builtin__" || function.module == "builtins") {
     if (function.name == "bytes" && args.empty()) return arena.text("", Value::Kind::bytes);

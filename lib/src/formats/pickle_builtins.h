@@ -8,6 +8,10 @@
 /// The values that pickle has more than one way to spell, brought to one form.
 namespace ckpt::pickle {
 
+/// Protocol 2 spells bytes as text, one code point each. `out` has the size that the first gives.
+std::size_t latin1_size(std::string_view utf8);
+void decode_latin1(std::string_view utf8, Buffer out);
+
 /// An integer from little-endian two's complement.
 Value integer_from_bytes(std::string_view bytes, Arena& arena);
 Value integer_from_decimal(std::string_view digits, Arena& arena);

@@ -209,8 +209,14 @@ class Reader {
     const auto size = in_.take<Length>();
     in_.require(size);
     if constexpr (sizeof(Length) > 1) {
-      if (size > UINT8_MAX)
-        return arena_.text(size, kind, [this](Buffer out) { in_.take_into(out); });
+      constexpr std::size_t kLongText = 512;
+      if (size > kLongText) {
+        const std::optional<Value> deferred =
+            dialect_.defer({in_.position(), in_.position() + size}, kind);
+        if (deferred) in_.skip(size);
+        return deferred ? *deferred
+                        : arena_.text(size, kind, [this](Buffer out) { in_.take_into(out); });
+      }
     }
     return arena_.text(in_.take(size), kind);
   }
@@ -308,6 +314,8 @@ class Reader {
 Value Dialect::load_persistent(Value /*id*/) {
   fail(Fault::unsupported, "the pickle refers to an object outside itself");
 }
+
+std::optional<Value> Dialect::defer(Range /*bytes*/, Value::Kind /*kind*/) { return std::nullopt; }
 
 std::optional<Value> Dialect::interpret(const Global& /*function*/, Value /*arguments*/) {
   return std::nullopt;

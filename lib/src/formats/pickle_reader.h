@@ -14,6 +14,8 @@ class Dialect {
  public:
   virtual ~Dialect() = default;
   virtual Value load_persistent(Value id);
+  /// A stand-in for a long string that is to stay in the file, or nothing to have it read.
+  virtual std::optional<Value> defer(Range bytes, Value::Kind kind);
   /// The value that a call stands for, or nothing to keep the call as an opaque object.
   virtual std::optional<Value> interpret(const Global& function, Value arguments);
 };

@@ -154,9 +154,9 @@ void check_entry(Described& tensor) {
 
 void read_safetensors(const SourcePtr& file, Checkpoint& into) {
   const auto header_size = load<std::uint64_t>(peek(*file, 0, sizeof(std::uint64_t)).data());
-  if (header_size > limits::kSafetensorsHeaderBytes) {
+  if (header_size > limits::kJsonBytes) {
     fail(Fault::unsupported, "the safetensors header has {} bytes; the limit is {}", header_size,
-         limits::kSafetensorsHeaderBytes);
+         limits::kJsonBytes);
   }
   const std::uint64_t data_start = sizeof header_size + header_size;
   if (data_start > file->size()) {

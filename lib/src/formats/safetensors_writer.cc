@@ -42,11 +42,7 @@ class SafetensorsLayout final : public FileLayout {
       : metadata_(checkpoint.metadata) {
     // transformers refuses a file that does not say this.
     metadata_.try_emplace("format", "pt");
-    std::vector<Entry> entries = list_values(checkpoint.root());
-    std::erase_if(entries, [&](const Entry& entry) {
-      return entry.slot == &checkpoint.root() && repr(*entry.slot) == "{}";
-    });
-    check_entries(entries);
+    std::vector<Entry> entries = safetensors_entries(checkpoint);
     // Wider types first keep every tensor aligned.
     std::ranges::stable_sort(entries, std::greater<>(),
                              [](const Entry& entry) { return width(entry.node()->tensor.dtype); });
@@ -68,7 +64,7 @@ class SafetensorsLayout final : public FileLayout {
     }
     content.front() = structure.finish();
     data_start_ = file_header(recipe).size();
-    if (data_start_ > limits::kSafetensorsHeaderBytes)
+    if (data_start_ > limits::kJsonBytes)
       fail(Fault::unsupported, "too many tensors for one safetensors header");
     for (Payload& payload : payloads) payload.offset += data_start_;
   }
@@ -100,6 +96,15 @@ class SafetensorsLayout final : public FileLayout {
 };
 
 }  // namespace
+
+std::vector<Entry> safetensors_entries(const Checkpoint& checkpoint) {
+  std::vector<Entry> entries = list_values(checkpoint.root());
+  const bool is_empty_dict = entries.size() == 1 && entries.front().slot == &checkpoint.root() &&
+                             repr(checkpoint.root()) == "{}";
+  if (is_empty_dict) entries.clear();
+  check_entries(entries);
+  return entries;
+}
 
 std::unique_ptr<FileLayout> lay_out_safetensors(const Checkpoint& checkpoint,
                                                 const std::string& recipe) {

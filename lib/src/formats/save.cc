@@ -143,8 +143,9 @@ void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
 void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
           const SaveOptions& options, const Stamp* stamp) {
   OutputFile file(path, options.replace);
-  const auto layout =
-      naming(path.string(), [&] { return lay_out(checkpoint, format_for(path), stamp); });
+  const auto layout = naming(path.string(), [&] {
+    return lay_out(checkpoint, options.format.value_or(format_for(path)), stamp);
+  });
   const std::vector<FileLayout::Payload>& payloads = layout->payloads;
   if (!payloads.empty()) file.reserve(payloads.back().offset + payloads.back().bytes->size());
 

@@ -1,10 +1,11 @@
+#include "formats/torch_zip_reader.h"
+
 #include "ckpt/limits.h"
 #include "core/fail.h"
 #include "formats/graph_limits.h"
 #include "formats/readers.h"
 #include "formats/torch_dialect.h"
 #include "formats/writers.h"
-#include "formats/zip_reader.h"
 #include "io/pass.h"
 #include "kernels/mapped_source.h"
 
@@ -25,19 +26,17 @@ class ZipDialect final : public TorchDialect {
       fail(Fault::damaged, "the record {} has {} bytes, but its storage needs {}", name,
            record->size(), size);
     }
-    return big_endian_ ? byte_swapped_source(std::move(record), width(component(element))) : record;
+    return in_host_order(std::move(record), element, big_endian_);
   }
 
   zip::Reader& zip_;
   bool big_endian_;
 };
 
-void name_records(const Source& source, std::string_view path) {
-  if (const auto* record = dynamic_cast<const zip::Record*>(&source)) {
-    // The record is still ours alone.
-    return const_cast<zip::Record*>(record)->name_tensor(path);
-  }
-  for (const SourcePtr& input : source.inputs()) name_records(*input, path);
+}  // namespace
+
+SourcePtr in_host_order(SourcePtr record, DType element, bool big_endian) {
+  return big_endian ? byte_swapped_source(std::move(record), width(component(element))) : record;
 }
 
 bool is_big_endian(zip::Reader& zip) {
@@ -50,14 +49,39 @@ bool is_big_endian(zip::Reader& zip) {
   return order == "big";
 }
 
-}  // namespace
+void name_records(const Source& source, std::string_view path) {
+  if (const auto* record = dynamic_cast<const zip::Record*>(&source)) {
+    // The record is still the reader's alone.
+    return const_cast<zip::Record*>(record)->name_tensor(path);
+  }
+  for (const SourcePtr& input : source.inputs()) name_records(*input, path);
+}
+
+void name_records(const Entry& entry) {
+  const std::string_view path = entry.path.empty() ? std::string_view(".") : entry.path;
+  if (!entry.node()->special) return name_records(*entry.node()->tensor.storage->bytes, path);
+  for (const Tensor& part : parts(*entry.node())) name_records(*part.storage->bytes, path);
+}
 
 void read_torch_zip(const SourcePtr& file, Checkpoint& into) {
   zip::Reader zip(file, into.origin.file);
-  if (zip.contains("constants.pkl"))
-    fail(Fault::unsupported, "a TorchScript archive, which cannot be read yet");
-  if (zip.contains("archive_format"))
-    fail(Fault::unsupported, "a torch.export archive, which cannot be read yet");
+  into.origin.has_crc = zip.has_crc();
+  if (zip.contains("archive_format") || zip.contains("serialized_state_dict.pt")) {
+    read_torch_export(zip, into);
+  } else {
+    read_data_pickle(zip, into);
+  }
+  into.origin.recipe = zip.take(kRecipeRecord);
+  for (SourcePtr& record : zip.take_rest()) into.origin.other_records.push_back(std::move(record));
+}
+
+void read_saved_file(const SourcePtr& file, Checkpoint& into) {
+  zip::Reader zip(file, into.origin.file);
+  into.origin.has_crc = zip.has_crc();
+  read_data_pickle(zip, into);
+}
+
+void read_data_pickle(zip::Reader& zip, Checkpoint& into) {
   const SourcePtr pickle = zip.take("data.pkl");
   if (!pickle)
     fail(Fault::damaged,
@@ -72,20 +96,15 @@ void read_torch_zip(const SourcePtr& file, Checkpoint& into) {
   ZipDialect dialect(into.arena(), zip, is_big_endian(zip));
   ByteReader in(*pickle, {0, pickle->size()}, "data.pkl");
   into.root() = pickle::read(in, into.arena(), dialect, into.origin.globals);
-  check_graph(into.root(), pickle->size(), [](const Entry& entry) {
-    const std::string_view path = entry.path.empty() ? std::string_view(".") : entry.path;
-    if (!entry.node()->special) return name_records(*entry.node()->tensor.storage->bytes, path);
-    for (const Tensor& part : parts(*entry.node())) name_records(*part.storage->bytes, path);
-  });
-
   Origin& origin = into.origin;
-  origin.format = Format::torch_zip;
-  origin.has_crc = zip.has_crc();
   origin.content = {pickle};
   origin.content.insert(origin.content.end(), dialect.storage_bytes().begin(),
                         dialect.storage_bytes().end());
-  origin.recipe = zip.take(kRecipeRecord);
-  origin.other_records = zip.take_rest();
+  if (zip.contains("constants.pkl")) {
+    check_graph(into.root(), pickle->size());
+    reduce_script_to_state_dict(zip, into);
+  }
+  check_graph(into.root(), pickle->size(), [](const Entry& entry) { name_records(entry); });
 }
 
 }  // namespace ckpt

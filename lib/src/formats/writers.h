@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ckpt/checkpoint.h"
+#include "ckpt/tree.h"
 #include "io/output_file.h"
 
 namespace ckpt {
@@ -35,6 +36,9 @@ class FileLayout {
   std::vector<SourcePtr> content;
   bool needs_crcs = false;
 };
+
+/// The tensors of a checkpoint. Throws if it has anything that safetensors cannot hold.
+std::vector<Entry> safetensors_entries(const Checkpoint& checkpoint);
 
 std::unique_ptr<FileLayout> lay_out_torch_zip(const Checkpoint& checkpoint);
 std::unique_ptr<FileLayout> lay_out_safetensors(const Checkpoint& checkpoint,

@@ -22,7 +22,8 @@ struct Archive {
   SourcePtr file;
   std::string name;
   Inflater inflater;
-  std::pmr::monotonic_buffer_resource texts;
+  /// Starts small: a distributed checkpoint has an archive for each chunk.
+  std::pmr::monotonic_buffer_resource texts{192};
   std::vector<Entry> entries;
   /// Where the payloads must have ended.
   std::uint64_t directory_offset = 0;
@@ -134,7 +135,8 @@ Record::Record(std::shared_ptr<Archive> archive, const Entry& entry)
       ledger_(entry.size, entry.crc) {}
 
 void Record::name_tensor(std::string_view path) {
-  if (tensor_.empty()) tensor_ = archive_->keep(path);
+  // A file that is one tensor is often a part of a larger one, whose reader knows a better name.
+  if (tensor_.empty() || tensor_ == ".") tensor_ = archive_->keep(path);
 }
 
 void Record::fail_damaged(std::string_view cause) const {
@@ -205,6 +207,13 @@ Reader::Reader(SourcePtr file, std::string name)
 }
 
 bool Reader::has_crc() const { return archive_->has_crc; }
+
+std::vector<std::string_view> Reader::names() const {
+  std::vector<std::string_view> names;
+  for (const auto& [name, number] : index_) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
 
 std::shared_ptr<Record> Reader::take(std::string_view name) {
   const auto found = index_.find(name);

@@ -60,6 +60,8 @@ class Reader {
   bool has_crc() const;
   /// `name` is relative to the root folder, here and in `take`.
   bool contains(std::string_view name) const { return index_.contains(name); }
+  /// Sorted.
+  std::vector<std::string_view> names() const;
   /// Null if there is no such record.
   std::shared_ptr<Record> take(std::string_view name);
   /// The records that were never taken.

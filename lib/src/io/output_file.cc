@@ -6,20 +6,16 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <random>
 
 #include "core/bytes.h"
 #include "core/fail.h"
+#include "io/temporaries.h"
 
 namespace ckpt {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr mode_t kNewFileMode = 0666;
-
-[[noreturn]] void fail_exists(const fs::path& path) {
-  fail(Fault::usage, "{}: already exists; -f replaces it", path.string());
-}
 
 }  // namespace
 
@@ -36,18 +32,18 @@ void check_writable(const fs::path& path, bool replace) {
 
 OutputFile::OutputFile(fs::path path, bool replace) : path_(std::move(path)), replace_(replace) {
   check_writable(path_, replace_);
-  sweep_abandoned();
+  sweep_temporaries(path_);
   struct stat old {};
   const bool replaces = ::stat(path_.c_str(), &old) == 0;
   const mode_t mode = replaces ? old.st_mode & ACCESSPERMS : kNewFileMode;
-  int fd = ::open(directory().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  int fd = ::open(parent_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
-    temporary_ = new_temporary_name();
+    temporary_ = new_temporary_for(path_);
     fd = ::open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   }
   if (fd < 0) fail_system(path_.string(), "create");
   file_ = Descriptor(fd, path_);
-  // The lock tells `sweep_abandoned` that this temporary's writer is alive.
+  // The lock tells `sweep_temporaries` that this temporary's writer is alive.
   ::flock(fd, LOCK_EX | LOCK_NB);
   if (replaces) {
     // Only root may give a file away, and some file systems have no modes: neither is a failure.
@@ -58,30 +54,6 @@ OutputFile::OutputFile(fs::path path, bool replace) : path_(std::move(path)), re
 
 OutputFile::~OutputFile() {
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
-
-fs::path OutputFile::directory() const {
-  return path_.has_parent_path() ? path_.parent_path() : ".";
-}
-
-std::string OutputFile::temporary_prefix() const {
-  constexpr std::size_t kRoomInName = 200;
-  return fmt::format(".{}.ckpt-tmp-", path_.filename().string().substr(0, kRoomInName));
-}
-
-fs::path OutputFile::new_temporary_name() const {
-  return directory() / fmt::format("{}{:08x}", temporary_prefix(), std::random_device()());
-}
-
-void OutputFile::sweep_abandoned() const {
-  const std::string prefix = temporary_prefix();
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory(), ignored)) {
-    if (!entry.path().filename().string().starts_with(prefix)) continue;
-    const Descriptor left(
-        ::open(entry.path().c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), entry.path());
-    if (left && ::flock(left.fd(), LOCK_SH | LOCK_NB) == 0) fs::remove(entry.path(), ignored);
-  }
 }
 
 void OutputFile::reserve(std::uint64_t size) const {
@@ -113,7 +85,7 @@ void OutputFile::commit() {
   } else {
     // Only `rename` replaces atomically, and it needs a name to move.
     if (temporary_.empty()) {
-      const fs::path name = new_temporary_name();
+      const fs::path name = new_temporary_for(path_);
       link_as(name);
       temporary_ = name;
     }
@@ -121,9 +93,7 @@ void OutputFile::commit() {
     if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_system(file_.name(), "replace");
     temporary_.clear();
   }
-  const Descriptor parent(::open(directory().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                          directory());
-  if (parent) ::fsync(parent.fd());
+  sync_directory(parent_of(path_));
 }
 
 void WriteCombiner::write(std::uint64_t offset, Bytes bytes) {

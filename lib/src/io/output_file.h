@@ -30,10 +30,6 @@ class OutputFile {
   void commit();
 
  private:
-  std::filesystem::path directory() const;
-  std::string temporary_prefix() const;
-  std::filesystem::path new_temporary_name() const;
-  void sweep_abandoned() const;
   void link_as(const std::filesystem::path& name) const;
 
   std::filesystem::path path_;

@@ -60,7 +60,7 @@ Tensor cast(const Tensor& tensor, DType dtype, const std::string& label) {
 std::optional<Tensor> as_numpy_array(Value value) {
   std::optional<NumpyArray> array = numpy_array(value);
   if (!array) return std::nullopt;
-  SourcePtr bytes = memory_source(array->bytes, nullptr);
+  SourcePtr bytes = array->source ? array->source : memory_source(array->bytes, nullptr);
   if (array->big_endian)
     bytes = byte_swapped_source(std::move(bytes), width(component(array->dtype)));
   if (array->fortran) std::ranges::reverse(array->shape);

@@ -8,6 +8,9 @@
 namespace ckpt {
 namespace {
 
+/// A map that shrinks its input more than float64 to float8 does reads it in several steps.
+constexpr std::size_t kMostShrinking = 8;
+
 class MappedSource final : public Source {
  public:
   MappedSource(SourcePtr input, std::size_t in_width, std::size_t out_width, ElementMap map)
@@ -18,6 +21,7 @@ class MappedSource final : public Source {
         map_(std::move(map)) {}
 
   void read(std::uint64_t offset, Buffer out) const override {
+    if (out.empty()) return input_->read(0, out);
     const std::uint64_t first = offset / out_width_;
     const std::size_t count = (offset + out.size() + out_width_ - 1) / out_width_ - first;
     if (count * out_width_ != out.size()) {
@@ -28,9 +32,13 @@ class MappedSource final : public Source {
       input_->read(offset, out);
       map_(out, out);
     } else {
-      const Scratch in(count * in_width_);
-      input_->read(first * in_width_, in.buffer());
-      map_(in.buffer(), out);
+      const std::size_t step = std::max<std::size_t>(kMostShrinking * out.size() / in_width_, 1);
+      for (std::size_t done = 0; done < count; done += step) {
+        const std::size_t now = std::min(step, count - done);
+        const Scratch in(now * in_width_);
+        input_->read((first + done) * in_width_, in.buffer());
+        map_(in.buffer(), out.subspan(done * out_width_, now * out_width_));
+      }
     }
   }
 
@@ -40,8 +48,9 @@ class MappedSource final : public Source {
     Access access = Source::access();
     if (in_width_ != out_width_) {
       access.preferred_read = access.preferred_read / in_width_ * out_width_;
-      access.scratch_per_byte =
-          ((access.scratch_per_byte + 1) * in_width_ + out_width_ - 1) / out_width_;
+      const std::size_t shrinking =
+          std::min((in_width_ + out_width_ - 1) / out_width_, kMostShrinking);
+      access.scratch_per_byte = (access.scratch_per_byte + 1) * shrinking;
     }
     return access;
   }

@@ -39,6 +39,8 @@ constexpr auto kKnown = std::to_array<Names>({
      "DTensor DTensorSpec TensorMeta ShardOrderEntry Shard _StridedShard Replicate Partial"},
     {"torch.distributed.device_mesh", "DeviceMesh"},
     {"torch.distributed._mesh_layout", "_MeshLayout _FlatLayout"},
+    {"torch.distributed.checkpoint.*",
+     "*Metadata MetadataIndex StorageMeta TensorProperties _MEM_FORMAT_ENCODING _StorageInfo"},
     {"builtins",
      "bool bytearray bytes complex dict float frozenset int list object range set slice str tuple"},
     {"_codecs", "encode"},

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/fail.h"
+#include "formats/json_file.h"
 
 namespace ckpt {
 
@@ -23,20 +23,14 @@ std::string to_json(const Recipe& recipe) {
 std::optional<Recipe> recipe_of(const Checkpoint& checkpoint) {
   const Origin& origin = checkpoint.origin;
   if (!origin.recipe) return std::nullopt;
-  constexpr std::uint64_t kLongestRecipe = 16 << 20;
-  if (origin.recipe->size() > kLongestRecipe)
-    fail(Fault::damaged, "{}: its recipe is too long to be one", origin.file);
-  try {
-    const auto json = nlohmann::json::parse(read_all(origin.recipe));
+  return with_json(origin.recipe, origin.file + ": its recipe", [&](const nlohmann::json& json) {
     if (const int version = json.at("version"); version > Recipe::kVersion) {
       fail(Fault::unsupported,
            "{}: its recipe has version {}, and this ckpt reads up to {}; upgrade ckpt", origin.file,
            version, Recipe::kVersion);
     }
     return json.get<Recipe>();
-  } catch (const nlohmann::json::exception& error) {
-    fail(Fault::damaged, "{}: its recipe is damaged: {}", origin.file, error.what());
-  }
+  });
 }
 
 }  // namespace ckpt

@@ -92,14 +92,19 @@ class Verifier {
 
   void read_what_no_tensor_views(Comparison& comparison) const {
     const Origin& origin = checkpoint_.origin;
-    if (!origin.selection.empty() || origin.format != Format::torch_zip) return;
+    if (!origin.selection.empty() || !origin.has_crc) return;
     std::unordered_set<const Source*> viewed(values_.size());
+    const std::function<void(const Source&)> add_viewed = [&](const Source& source) {
+      viewed.insert(&source);
+      if (source.stated_crc()) return;
+      for (const SourcePtr& input : source.inputs()) add_viewed(*input);
+    };
     for (const Entry& entry : values_) {
       const TensorNode* node = entry.node();
       if (node != nullptr && !node->special && node->tensor.numel() > 0)
-        viewed.insert(node->tensor.storage->bytes.get());
+        add_viewed(*node->tensor.storage->bytes);
     }
-    for (const SourcePtr& storage : std::span(origin.content).subspan(1)) {
+    for (const SourcePtr& storage : origin.content) {
       if (!viewed.contains(storage.get())) comparison.read_only(storage);
     }
     for (const SourcePtr& record : origin.other_records) comparison.read_only(record);

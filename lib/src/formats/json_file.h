@@ -1,0 +1,42 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "ckpt/limits.h"
+#include "ckpt/tensor.h"
+#include "core/fail.h"
+
+namespace ckpt {
+
+/// Parses `source` and gives it to `use`. Bad syntax, and a value of the wrong kind that `use` asks
+/// for, are reported as damage to `what`.
+template <typename Json = nlohmann::json, typename Use>
+auto with_json(const SourcePtr& source, std::string_view what, Use use) {
+  if (source->size() > limits::kJsonBytes) {
+    fail(Fault::unsupported, "{} has {} bytes; the limit is {}", what, source->size(),
+         limits::kJsonBytes);
+  }
+  try {
+    const std::string text = read_all(source);
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+      fail(Fault::damaged, "{} is UTF-16; save it as UTF-8", what);
+    // Copying or printing a deep tree recurses.
+    std::size_t depth = 0;
+    bool in_string = false;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      const char c = text[at];
+      if (c == '\\') ++at;
+      if (c == '"') in_string = !in_string;
+      if (!in_string && (c == ']' || c == '}') && depth > 0) --depth;
+      if (!in_string && (c == '[' || c == '{') && ++depth > limits::kNesting)
+        fail(Fault::unsupported, "{} is nested more than {} deep", what, limits::kNesting);
+    }
+    return use(Json::parse(text));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view message = error.what();
+    fail(Fault::damaged, "{} is not valid: {}", what, message.substr(message.find("] ") + 2, 300));
+  }
+}
+
+}  // namespace ckpt

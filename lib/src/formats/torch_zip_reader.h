@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ckpt/checkpoint.h"
+#include "ckpt/tree.h"
+#include "formats/zip_reader.h"
+
+/// What the formats in PyTorch's zip container share.
+namespace ckpt {
+
+/// `torch.save` and TorchScript.
+void read_data_pickle(zip::Reader& zip, Checkpoint& into);
+void read_torch_export(zip::Reader& zip, Checkpoint& into);
+
+/// Replaces the tree of a TorchScript module by its `state_dict()`.
+void reduce_script_to_state_dict(zip::Reader& zip, Checkpoint& into);
+
+bool is_big_endian(zip::Reader& zip);
+SourcePtr in_host_order(SourcePtr record, DType element, bool big_endian);
+
+/// Tells the zip records behind a source or a tensor which path to blame for damage.
+void name_records(const Source& source, std::string_view path);
+void name_records(const Entry& entry);
+
+}  // namespace ckpt
