@@ -1,5 +1,6 @@
 """Write the benchmarks' input files: `inputs.py NAME...`, in the current folder."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -59,6 +60,23 @@ def many() -> State:
     return {f"layers.{i // 4}.part{i % 4}.weight": torch.randn(16) for i in range(100_000)}
 
 
+def save_rank(rank: int, folder: str) -> None:
+    """Shards matrices by rows, as FSDP does, and some by columns, as tensor parallelism does."""
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    store = f"file://{Path('rendezvous').resolve()}"
+    torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    mesh = init_device_mesh("cpu", (2,))
+    state = {}
+    for key, value in large().items():
+        dim = 1 if key.endswith("down.weight") else 0
+        state[key] = DTensor.from_local(value.chunk(2, dim)[rank].contiguous(), mesh, [Shard(dim)])
+    dcp.save({"model": state}, checkpoint_id=folder)
+    torch.distributed.destroy_process_group()
+
+
 INPUTS: dict[str, Callable[[], State]] = {
     "small.pth": lambda: {"model": deim()},
     "small-donor.pth": lambda: dict(reversed(deim_donor().items())),
@@ -82,8 +100,13 @@ INPUTS: dict[str, Callable[[], State]] = {
 def main() -> None:
     for name in sys.argv[1:]:
         torch.manual_seed(2 if "donor" in name else 0)
-        save = safetensors.torch.save_file if name.endswith(".safetensors") else torch.save
-        save(INPUTS[name](), "partial")
+        if name.endswith(".dcp"):
+            Path("rendezvous").unlink(missing_ok=True)
+            torch.multiprocessing.spawn(save_rank, ("partial",), nprocs=2)
+        elif name.endswith(".safetensors"):
+            safetensors.torch.save_file(INPUTS[name](), "partial")
+        else:
+            torch.save(INPUTS[name](), "partial")
         Path("partial").rename(name)
 
 

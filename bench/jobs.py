@@ -65,6 +65,19 @@ def diffing(name: str, a: str, b: str, target: str = "", status: int = 1) -> Job
     return Job(name, [a, b], [f"ckpt-diff {a} {b}"], peers, target, status=status)
 
 
+def writing(name: str, path: str, ours: str, peers: dict[str, list[Run]], target: str) -> Job:
+    """Only we sync our output, so each peer is timed both ways."""
+    synced = {
+        f"{peer}, sync": [[*run, "sync -f ."] for run in runs] for peer, runs in peers.items()
+    }
+    return Job(name, path.split(), [ours], peers | synced, target)
+
+
+def sft(arguments: str) -> dict[str, list[Run]]:
+    return {"sft-cli": [[f"{SFT} {arguments}"]]}
+
+
+CP = {"cp": [["cp large.pth out.pth"]]}
 SMALL = "small.pth small-donor.pth backbone.dinov3. out.pth"
 LARGE = "large.pth large-donor.pth backbone."
 
@@ -79,16 +92,11 @@ JOBS = [
         {"Python": python(f"graft {SMALL}", f"verify {SMALL}")},
         "60x Python",
     ),
-    Job(
+    writing(
         "graft, 2 GB",
-        ["large.pth", "large-donor.pth"],
-        ["ckpt-merge large.pth large-donor.pth -o out.pth"],
-        {
-            "Python": python(f"graft {LARGE} out.pth"),
-            "Python, sync": [[*run, "sync out.pth"] for run in python(f"graft {LARGE} out.pth")],
-            "cp": [["cp large.pth out.pth"]],
-            "cp, sync": [["cp large.pth out.pth", "sync out.pth"]],
-        },
+        "large.pth large-donor.pth",
+        "ckpt-merge large.pth large-donor.pth -o out.pth",
+        {"Python": python(f"graft {LARGE} out.pth")} | CP,
         "6x Python, 1x cp",
     ),
     Job(
@@ -141,4 +149,60 @@ JOBS = [
     diffing("diff, 2 GB across layouts", "channels-last.pth", "channels-first.pth", status=0),
     hashing("hash, one 5 GB tensor", "one.pth"),
     hashing("hash, one 5 GB tensor, transposed", "one-transposed.pth"),
+    writing(
+        "convert to bfloat16 safetensors, 2 GB",
+        "large.pth",
+        "ckpt-convert large.pth --cast bfloat16 -o out.safetensors",
+        {"Python": python("to_bfloat16 large.pth out.safetensors")},
+        "6x Python",
+    ),
+    writing(
+        "convert a distributed checkpoint, 2 GB",
+        "large.dcp",
+        "ckpt-convert large.dcp -o out.pth",
+        {"Python": python("consolidate large.dcp out.pth")[:1]},
+        "5x Python",
+    ),
+    writing(
+        "convert to shards, 2 GB",
+        "large.safetensors",
+        "ckpt-convert large.safetensors --shard-size 500MB -o out",
+        sft("split large.safetensors --max-size 500MB -o out-{index}.safetensors"),
+        "2x sft-cli",
+    ),
+    writing(
+        "edit: rename, 2 GB",
+        "large.pth",
+        "ckpt-edit large.pth --rename backbone body -o out.pth",
+        CP,
+        "1x cp",
+    ),
+    writing(
+        "edit: drop, 2 GB",
+        "large.pth",
+        "ckpt-edit large.pth --drop *.blocks.0.* -o out.pth",
+        CP,
+        "1x cp",
+    ),
+    writing(
+        "edit: rename in safetensors, 2 GB",
+        "large.safetensors",
+        "ckpt-edit large.safetensors --rename backbone body -o out.safetensors",
+        sft("rename large.safetensors --sub backbone --sub body -o out.safetensors"),
+        "2x sft-cli",
+    ),
+    writing(
+        "edit: drop in safetensors, 2 GB",
+        "large.safetensors",
+        "ckpt-edit large.safetensors --drop backbone.* -o out.safetensors",
+        sft("strip large.safetensors --exclude backbone.** -o out.safetensors"),
+        "2x sft-cli",
+    ),
+    writing(
+        "edit: cast in safetensors, 2 GB",
+        "large.safetensors",
+        "ckpt-edit large.safetensors --cast float16 -o out.safetensors",
+        sft("cast large.safetensors --dtype fp16 -o out.safetensors"),
+        "2x sft-cli",
+    ),
 ]

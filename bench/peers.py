@@ -63,5 +63,17 @@ def digest(path: str) -> None:
     print(state.hexdigest())
 
 
+def to_bfloat16(path: str, out: str) -> None:
+    import safetensors.torch
+
+    safetensors.torch.save_file({key: t.bfloat16() for key, t in weights(path).items()}, out)
+
+
+def consolidate(path: str, out: str) -> None:
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    dcp_to_torch_save(path, out)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[3:])

@@ -9,7 +9,7 @@ target_link_libraries(ckpt-cli PUBLIC ckpt fmt::fmt nlohmann_json::nlohmann_json
 target_link_options(ckpt-cli INTERFACE LINKER:--as-needed)
 
 add_custom_target(ckpt-tools)
-foreach(tool diff hash ls merge verify)
+foreach(tool convert diff edit hash ls merge verify)
   add_executable(ckpt-${tool} ${tool}.cc)
   target_link_libraries(ckpt-${tool} PRIVATE ckpt-cli)
   add_dependencies(ckpt-tools ckpt-${tool})

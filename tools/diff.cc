@@ -40,7 +40,13 @@ Status compare(Settings settings, const Command& command) {
   const std::vector<Checkpoint> sides = open_all({settings.before, settings.after}, options.run);
   const DiffReport report = diff(sides[0], sides[1], options);
   if (!options.any_change) {
-    print_changes(report.changes, command.json());
+    if (command.json()) {
+      JsonArray array;
+      for (const Change& change : report.changes) array.add(json_of(change));
+      array.close();
+    } else {
+      print_changes(report.changes);
+    }
     if (!report.changes.empty() || output_is_terminal()) print_summary(summary_of(report));
   }
   return report.changes.empty() ? kYes : kNo;

@@ -131,11 +131,13 @@ Status check_hashes(const Settings& settings, bool json) {
     worst = std::max(worst, status);
     failures += status == kYes ? 0 : 1;
     if (json) {
-      array.add({{settings.tensors ? "path" : "file", line.name}, {"ok", status == kYes}});
+      array.add({{settings.tensors ? "path" : "file", line.name},
+                 {"ok", status == kYes && line.hex == "-" ? Json() : Json(status == kYes)}});
     } else {
-      print_output(fmt::format(
-          "{}: {}\n", printable(line.name),
-          status == kYes ? coloured("OK", Colour::green) : coloured("FAILED", Colour::red)));
+      print_output(fmt::format("{}: {}\n", printable(line.name),
+                               status == kYes
+                                   ? line.hex == "-" ? "unchecked" : coloured("OK", Colour::green)
+                                   : coloured("FAILED", Colour::red)));
     }
   }
   if (json) array.close();

@@ -81,6 +81,7 @@ Status run_merge(Settings settings, const Command& command) {
   command.json() ? print_json(json_of(report, settings)) : print_plan(plan, settings);
   if (report.refusal) throw Error(*report.refusal);
 
+  for (const std::string& option : plan.idle_options) print_warning(option + " matches nothing");
   for (const std::string& twin : plan.twins)
     print_warning(fmt::format("the donor also fits {}, which stays as it is", twin));
   if (!report.left_out.empty())
@@ -108,9 +109,7 @@ int main(int argc, char** argv) {
       "ckpt-merge", "Graft each donor's tensors into a base, and keep all else in the base.");
   command.argument("BASE", settings.base, "The checkpoint to graft into");
   command.arguments("DONOR", settings.donors, "The checkpoints to take tensors from");
-  command.option("-o,--output", "OUT", settings.output,
-                 "Write safetensors for that extension, else PyTorch's zip");
-  command.flag("-f,--force", settings.merge.replace, "Replace an existing OUT");
+  command.output_options(settings.output, settings.merge.replace);
   command.flag("--update", settings.merge.update, "Rebuild OUT only if an input or option changed");
   command.flag("-n,--dry-run", settings.merge.dry_run, "Print the plan and write nothing");
   command.flag("-v,--verbose", settings.verbose, "List every grafted tensor");

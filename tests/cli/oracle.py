@@ -2,10 +2,13 @@
 
 import enum
 import struct
+from pathlib import Path
 
 import expect
 import numpy as np
 import torch
+
+from tools import records, run
 
 
 def load(path, **options):
@@ -89,3 +92,29 @@ def is_plain(value):
 def attributes(value):
     slots = [(name, getattr(value, name, None)) for name in getattr(value, "__slots__", ())]
     return [*getattr(value, "__dict__", {}).items(), *slots]
+
+
+def assert_listing(path, *listings, options=()):
+    rows = [line.split("\t") for text in listings for line in text.split("\n")[:-1]]
+    hashes = run("hash", "--tensors", "--algo", "sha256", *options, path).stdout.split("\n")[:-1]
+    assert sorted(hashes) == sorted(f"{row[3]}  {row[0]}" for row in rows)
+    if not options:
+        assert sorted(row[:3] for row in records("ls", path)) == sorted(row[:3] for row in rows)
+
+
+def assert_stored_listing(path):
+    tensors = Path(f"{path}.expected.tsv").read_text()
+    assert_listing(path, tensors)
+    arrays = Path(f"{path}.numpy.tsv")
+    if arrays.exists():
+        assert_listing(path, tensors, arrays.read_text(), options=["--numpy"])
+
+
+def assert_read_as_pytorch_does(path, value):
+    assert_listing(path, "".join(expect.line(*found) for found in expect.walk(value)))
+
+
+def edited(value, *edits):
+    torch.save(value, "in.pt")
+    run("edit", "in.pt", *edits, "-fo", "out.pt")
+    return load("out.pt")

@@ -10,9 +10,8 @@ import subprocess
 
 import pytest
 import torch
-from test_output import sparse_safetensors
 
-from tools import BIN, CORPUS, ROOT, TESTDATA, command, run
+from tools import BIN, CORPUS, ROOT, TESTDATA, command, run, sparse_safetensors
 
 TOOLS = sorted(path.name.removeprefix("ckpt-") for path in BIN.glob("ckpt-*"))
 

@@ -1,13 +1,13 @@
 import argparse
+import copy
 
 import models
 import numpy as np
 import pytest
 import tiny_models
 import torch
-from test_reading import checkpoints_in
 
-from tools import CORPUS, as_json, records, run
+from tools import CORPUS, as_json, checkpoints_in, records, run
 
 BASE = CORPUS / "state_dict.pt"
 
@@ -152,3 +152,25 @@ def test_values_that_share_a_path_are_told_apart():
     torch.save({"a": {"b": two}, "a.b": one}, "b.pt")
     run("diff", "a.pt", "b.pt")
     assert len(changes({"a.b": one, "a": {"b": two}}, {"a": {"b": one}, "a.b": two})) == 2
+
+
+def test_a_rename_in_each_weight_set():
+    def state(prefix):
+        return {
+            name: models.prefixed(prefix, models.detector().state_dict())
+            for name in ("model", "ema")
+        }
+
+    found = changes(state(""), state("_orig_mod."))
+    assert sorted(row[1:3] for row in found if row[0] != "value") == [
+        ["ema.*", "-> ema._orig_mod.*"],
+        ["model.*", "-> model._orig_mod.*"],
+    ]
+
+
+def test_the_attributes_of_pickled_modules():
+    a = tiny_models.Net()
+    a.stride, a.alias = torch.ones(2), [a.head]
+    b = copy.deepcopy(a)
+    b.stride[0], b.backbone[1].eps = 8, 0.5
+    assert [row[1] for row in changes(a, b)] == ["stride", "backbone.1.eps"]

@@ -108,9 +108,66 @@ def test_a_renamed_prefix_is_inferred_or_stated():
 def test_one_block_goes_where_its_name_says():
     base, donor = models.detector().state_dict(), models.backbone().state_dict()
     block = {key: value for key, value in donor.items() if key.startswith("blocks.1.")}
-    for given, options in ((block, []), (donor, ["--include", "blocks.1.*"])):
+    advice = advice_in(merge(base, block, status=1).stderr)
+    assert advice == ["--leave", "backbone.blocks.0.*"]
+    for given, options in ((block, advice), (donor, ["--include", "blocks.1.*"])):
         assert_same(grafted(base, "backbone.", block), graft(base, given, *options))
         run("verify", *PROVE)
+
+
+def test_a_shallow_sequential_leaves_a_gap():
+    def layers(count):
+        return torch.nn.Sequential(
+            *(torch.nn.Linear(2 + i, 3 + i) for i in range(count))
+        ).state_dict()
+
+    assert advice_in(merge(layers(3), layers(2), status=1).stderr) == ["--leave", "2.*"]
+
+
+def test_an_ema_is_never_passed_over_in_silence():
+    def parameters(prefix):
+        return {prefix + k: v.detach() for k, v in models.detector().named_parameters()}
+
+    model = models.prefixed("model.", models.detector().state_dict())
+    donor = models.backbone().state_dict()
+    out = graft({"state_dict": model, "callbacks": {"EMA": {"shadow": parameters("avg.")}}}, donor)
+    assert torch.equal(
+        out["callbacks"]["EMA"]["shadow"]["avg.backbone.stem.bias"], donor["stem.bias"]
+    )
+    for base in (
+        model | parameters("model_ema."),
+        {"student": model, "teacher": parameters("t.")},
+        {"model": model, "ema": parameters("online.") | parameters("average.")},
+    ):
+        assert "ambiguous" in merge(base, donor, status=1).stderr
+        merge(base, donor, "--into", "model.")
+        assert "twin" in run("verify", *PROVE, status=1).stdout
+
+
+def test_another_network_with_the_same_names_is_left_alone():
+    def mlp(first, last):
+        return torch.nn.Sequential(torch.nn.Linear(first, 8), torch.nn.Linear(8, last)).state_dict()
+
+    base, donor = {"G": mlp(4, 6), "D": mlp(6, 1)}, mlp(4, 6)
+    assert_same({"G": grafted(base["G"], "", donor), "D": base["D"]}, graft(base, donor))
+    run("verify", *PROVE)
+
+
+def test_only_unshares_a_module():
+    model, donor = models.detector(), models.backbone().state_dict()
+    out = graft({"model": model, "ema": model}, donor, "--only", "model")
+    assert torch.equal(out["model"].backbone.stem.bias, donor["stem.bias"])
+    assert_same(model, out["ema"])
+
+
+def test_a_subtree_does_not_replace_its_own_file():
+    merge({"model": models.detector().state_dict(), "epoch": 1}, models.backbone().state_dict())
+    assert "lose" in run("merge", "base.pt:model", "donor.pt", "-fo", "base.pt", status=2).stderr
+
+
+def test_a_glob_that_matches_nothing_is_pointed_out():
+    done = merge(models.detector().state_dict(), models.backbone().state_dict(), "--exclude", "fc*")
+    assert "--exclude 'fc*' matches nothing" in done.stderr
 
 
 def test_every_weight_set_that_has_the_keys_is_filled():

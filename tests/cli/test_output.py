@@ -5,8 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import struct
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -15,7 +13,16 @@ import pytest
 import safetensors
 import torch
 
-from tools import TESTDATA, as_json, command, digest, flip_a_bit_of, peak_megabytes, run
+from tools import (
+    TESTDATA,
+    as_json,
+    digest,
+    flip_a_bit_of,
+    kill_while_writing,
+    peak_megabytes,
+    run,
+    sparse_safetensors,
+)
 
 INPUTS = ("base.pt", "donor.pt")
 
@@ -32,20 +39,6 @@ def update(out, *options, status=0):
     if status:
         return run("merge", *INPUTS, "-o", out, "--update", *options, status=status).stderr
     return as_json("merge", *INPUTS, "-o", out, "--update", *options)["outcome"]
-
-
-def sparse_safetensors(path, sizes):
-    """A file of zeros that takes no disk space, but for the last byte of its first tensor."""
-    header, end = {}, 0
-    for key, size in sizes.items():
-        header[key] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
-        end += size
-    text = json.dumps(header).encode()
-    with open(path, "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.seek(next(iter(sizes.values())) - 1, os.SEEK_CUR)
-        file.write(b"\x07")
-        file.truncate(8 + len(text) + end)
 
 
 @pytest.mark.parametrize("extension", [".pth", ".safetensors"])
@@ -121,21 +114,12 @@ def test_a_failed_write_leaves_the_old_output(base):
     assert sorted(os.listdir()) == ["base.pt", "donor.pt", "out.pt"]
 
 
-def has_written(pid):
-    counters = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
-    return int(counters["wchar"]) > 1 << 20
-
-
 @pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_write_leaves_the_old_output(kill):
     sparse_safetensors("base", {"big.w": 1 << 31, "small.w": 3})
     torch.save({"small.w": torch.ones(3)}, "donor")
     Path("out.pt").write_text("precious")
-    with subprocess.Popen(command("merge", "base", "donor", "-o", "out.pt", "-f")) as process:
-        while not has_written(process.pid):
-            assert process.poll() is None
-        process.send_signal(kill)
-    assert process.returncode == -kill
+    kill_while_writing(kill, "merge", "base", "donor", "-o", "out.pt", "-f")
     assert Path("out.pt").read_text() == "precious"
     assert sorted(os.listdir()) == ["base", "donor", "out.pt"]
 

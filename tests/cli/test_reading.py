@@ -6,41 +6,14 @@ import zipfile
 from collections import Counter, OrderedDict
 from pathlib import Path
 
-import expect
 import numpy as np
 import pytest
 import safetensors.torch
 import tiny_models
 import torch
+from oracle import assert_read_as_pytorch_does, assert_stored_listing
 
-from tools import CORPUS, PUBLIC, digest, flip_a_bit_of, records, run
-
-
-
-
-def checkpoints_in(folder):
-    names = [p.name.removesuffix(".expected.tsv") for p in sorted(folder.glob("*.expected.tsv"))]
-    return [folder / name for name in names]
-
-
-def assert_listing(path, *listings, options=()):
-    rows = [line.split("\t") for text in listings for line in text.split("\n")[:-1]]
-    hashes = run("hash", "--tensors", "--algo", "sha256", *options, path).stdout.split("\n")[:-1]
-    assert sorted(hashes) == sorted(f"{row[3]}  {row[0]}" for row in rows)
-    if not options:
-        assert sorted(row[:3] for row in records("ls", path)) == sorted(row[:3] for row in rows)
-
-
-def assert_stored_listing(path):
-    tensors = Path(f"{path}.expected.tsv").read_text()
-    assert_listing(path, tensors)
-    arrays = Path(f"{path}.numpy.tsv")
-    if arrays.exists():
-        assert_listing(path, tensors, arrays.read_text(), options=["--numpy"])
-
-
-def assert_read_as_pytorch_does(path, value):
-    assert_listing(path, "".join(expect.line(*found) for found in expect.walk(value)))
+from tools import CORPUS, PUBLIC, checkpoints_in, digest, flip_a_bit_of, records, run
 
 
 @pytest.mark.parametrize("path", checkpoints_in(CORPUS), ids=lambda path: path.name)
@@ -149,6 +122,7 @@ def test_nothing_is_executed():
         ("empty.pt", "empty"),
         ("flipped_byte.pt", "CRC mismatch in tensor head.weight"),
         ("html_error.pth", "HTML page"),
+        ("missing_shard", "model-00002-of-00003.safetensors is missing"),
         ("lfs_pointer.pth", "Git LFS pointer"),
         ("truncated.pt", "cut short"),
         ("truncated.safetensors", "cut short"),

@@ -150,6 +150,8 @@ def drop_in_place(state, word):
         (lambda state: drop_in_place(state, "num_batches"), {"missing"}),
         (lambda state: without(state, "head"), {"missing"}),
         (lambda state: state | {"extra": torch.ones(1)}, {"unexpected"}),
+        (lambda state: state | {"epoch": 3}, {"unexpected"}),
+        (lambda state: state | {"head.bias": torch.ones(5).to_sparse()}, {"misshapen"}),
         (lambda state: state | {"head.bias": torch.ones(9)}, {"misshapen"}),
         (lambda state: models.prefixed("module.", state), {"missing", "unexpected", "prefix"}),
     ],
@@ -166,3 +168,16 @@ def test_like_agrees_with_load_state_dict(edit, kinds):
         status = 1
     (report,) = as_json("verify", "a.pt", "--like", "model.pt", status=status)
     assert {finding["kind"] for finding in report["findings"]} == kinds
+
+
+def test_a_tie_that_the_donor_contradicts_is_never_proved():
+    old, one, two = torch.randn(3, 2, 2)
+    torch.save({"a.w": old, "b.w": old, "c.x": torch.ones(1)}, "base.pt")
+    torch.save({"a.w": one, "b.w": two}, "donor.pt")
+    torch.save({"a.w": two, "b.w": two, "c.x": torch.ones(1)}, "out.pt")
+    assert "tied" in run("verify", *PROVE, status=1).stdout
+
+
+def test_nan_inside_an_opaque_object():
+    torch.save({"queue": collections.deque([torch.tensor(torch.nan)])}, "a.pt")
+    assert records("verify", "--finite", "a.pt", status=1)[0][1:3] == ["nan", "queue"]

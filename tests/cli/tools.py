@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -52,3 +53,35 @@ def flip_a_bit_of(tensor, path):
     data = bytearray(Path(path).read_bytes())
     data[data.index(tensor.numpy().tobytes())] ^= 1
     Path(path).write_bytes(data)
+
+
+def checkpoints_in(folder):
+    names = [p.name.removesuffix(".expected.tsv") for p in sorted(folder.glob("*.expected.tsv"))]
+    return [folder / name for name in names]
+
+
+def sparse_safetensors(path, sizes):
+    """A file of zeros that takes no disk space, but for the last byte of its first tensor."""
+    header, end = {}, 0
+    for key, size in sizes.items():
+        header[key] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
+        end += size
+    text = json.dumps(header).encode()
+    with open(path, "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.seek(next(iter(sizes.values())) - 1, os.SEEK_CUR)
+        file.write(b"\x07")
+        file.truncate(8 + len(text) + end)
+
+
+def has_written(pid):
+    counters = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return int(counters["wchar"]) > 1 << 20
+
+
+def kill_while_writing(signal, tool, *args):
+    with subprocess.Popen(command(tool, *args)) as process:
+        while not has_written(process.pid):
+            assert process.poll() is None
+        process.send_signal(signal)
+    assert process.returncode == -signal

@@ -79,7 +79,8 @@ TEST_CASE(
   const TemporaryDirectory folder;
   Random random(7);
   for (const char* name : {"shared_storage.pt", "rezipped_deflate.pt", "quantized.pt", "legacy.pt",
-                           "torch1_1_training.pth.tar", "mixed.safetensors"}) {
+                           "torch1_1_training.pth.tar", "mixed.safetensors", "tar_era.pth",
+                           "detectron2.pkl", "torchscript.pt", "exported.pt2"}) {
     const std::string whole = read_file(testdata("corpus/") + name);
     const Checkpoint original = open(testdata("corpus/") + name);
     for (int round = 0; round < 400; ++round) {
@@ -96,7 +97,8 @@ TEST_CASE(
         REQUIRE((is_same || !original.origin.has_crc));
         verify(folder / "f");
       });
-      REQUIRE((error || !is_cut));
+      // A tar ends in padding.
+      REQUIRE((error || !is_cut || original.origin.format == Format::torch_tar));
       REQUIRE((!error || std::string(error->what()).starts_with(folder / "f")));
     }
   }

@@ -5,27 +5,12 @@
 #include <cmath>
 
 #include "ckpt/text.h"
-#include "support/json.h"
 #include "support/table.h"
 
 namespace ckpt::cli {
 namespace {
 
 using Kind = Change::Kind;
-
-Json json_of(const Change& change) {
-  Json json{{"change", name(change.kind)}, {"path", change.path}};
-  if (!change.before.empty()) json["before"] = change.before;
-  if (!change.after.empty()) json["after"] = change.after;
-  if (change.distance) json["count"] = change.distance->count;
-  if (change.distance || change.kind == Kind::renamed) json["total"] = change.total;
-  if (change.has_magnitudes) {
-    json["max_abs"] = json_number(change.distance->max_abs);
-    json["rel_l2"] = json_number(change.distance->relative_l2());
-    json["cosine"] = json_number(change.distance->cosine());
-  }
-  return json;
-}
 
 std::vector<std::string> details_of(const Change& change) {
   if (change.kind == Kind::added) return {change.after};
@@ -56,12 +41,47 @@ Colour colour_of(Kind kind) {
 
 }  // namespace
 
-void print_changes(const std::vector<Change>& changes, bool json) {
-  if (json) {
-    JsonArray array;
-    for (const Change& change : changes) array.add(json_of(change));
-    return array.close();
+Json json_of(const Change& change) {
+  Json json{{"change", name(change.kind)}, {"path", change.path}};
+  if (!change.before.empty()) json["before"] = change.before;
+  if (!change.after.empty()) json["after"] = change.after;
+  if (change.distance) json["count"] = change.distance->count;
+  if (change.distance || change.kind == Kind::renamed) json["total"] = change.total;
+  if (change.has_magnitudes) {
+    json["max_abs"] = json_number(change.distance->max_abs);
+    json["rel_l2"] = json_number(change.distance->relative_l2());
+    json["cosine"] = json_number(change.distance->cosine());
   }
+  return json;
+}
+
+Json json_of(const std::vector<Remark>& remarks) {
+  Json json = Json::array();
+  for (const Remark& remark : remarks)
+    json.push_back({{"kind", remark.kind}, {"subject", remark.subject}, {"detail", remark.detail}});
+  return json;
+}
+
+std::string summary_of_writing(const std::string& output, const std::vector<Remark>& remarks) {
+  constexpr std::size_t kShown = 8;
+  std::string lacks;
+  std::size_t count = 0;
+  for (const Remark& remark : remarks) {
+    if (remark.kind != "left-out" && remark.kind != "dropped") continue;
+    if (count++ < kShown) lacks += (lacks.empty() ? ", without " : ", ") + remark.subject;
+  }
+  return "wrote " + output + lacks +
+         (count > kShown ? fmt::format(" and {} more", count - kShown) : "");
+}
+
+void print_remarks(const std::vector<Remark>& remarks) {
+  Table table;
+  for (const Remark& remark : remarks)
+    table.add({{remark.kind, Colour::cyan}, {remark.subject}, {remark.detail}});
+  table.print();
+}
+
+void print_changes(const std::vector<Change>& changes) {
   Table table;
   for (const Change& change : changes) {
     const std::vector<std::string> details = details_of(change);

@@ -1,20 +1,27 @@
 #include "support/command.h"
 
+#include <fmt/format.h>
+#include <sys/resource.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <csignal>
+#include <map>
 
 #include "ckpt/error.h"
 #include "support/terminal.h"
 
 namespace ckpt::cli {
 
+constexpr const char* kSteps = "Edits, applied in the order given";
+
 Command::Command(const std::string& name, const std::string& summary)
     : app_(std::make_unique<CLI::App>(summary, name)) {
   set_program_name(name);
   app_->set_version_flag("--version", name + " " CKPT_VERSION, "Print the version and exit");
-  app_->footer("A checkpoint is FILE, or FILE:PATH for a subtree. The manual is " + name + "(1).");
+  app_->footer("A checkpoint is FILE, or FILE:PATH for a subtree. The manual is " + name +
+               "(1).\n");
 }
 
 Command::~Command() = default;
@@ -67,6 +74,41 @@ void Command::choice(const std::string& names, const std::vector<std::string>& c
   app_->add_option(names, value, help)->check(CLI::IsMember(choices))->option_text("NAME");
 }
 
+void Command::step(std::string_view name, const std::vector<std::string_view>& placeholders,
+                   std::string_view help) {
+  const std::string option = fmt::format("--{}", name);
+  if (placeholders.empty()) {
+    app_->add_flag(option)->description(std::string(help))->disable_flag_override()->group(kSteps);
+    return;
+  }
+  app_->add_option(option)
+      ->description(std::string(help))
+      ->type_size(static_cast<int>(placeholders.size()))
+      ->expected(1)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->option_text(fmt::format("{}", fmt::join(placeholders, " ")))
+      ->group(kSteps);
+}
+
+std::vector<Edit> Command::steps() const {
+  std::vector<Edit> steps;
+  std::map<const CLI::Option*, std::size_t> taken;
+  // An option stands in the order once for each of its values.
+  for (const CLI::Option* option : app_->parse_order()) {
+    if (option->get_group() != kSteps) continue;
+    const std::size_t index = taken[option]++;
+    const auto size = static_cast<std::size_t>(option->get_items_expected_min());
+    if (size == 0 || index % size == 0) steps.push_back({option->get_single_name()});
+    if (size > 0) steps.back().arguments.push_back(option->results().at(index));
+  }
+  return steps;
+}
+
+void Command::output_options(std::string& output, bool& replace) {
+  option("-o,--output", "OUT", output, "Write safetensors for that extension, else PyTorch's zip");
+  flag("-f,--force", replace, "Replace an existing OUT");
+}
+
 void Command::mapping_options(GraftOptions& options) {
   option("--strip", "PREFIX", options.strip, "Remove PREFIX from the donor's keys");
   option("--into", "PREFIX", options.into, "Put the donor's keys under PREFIX in the base");
@@ -87,6 +129,11 @@ int Command::run(int argc, char** argv, const std::function<Status()>& job) {
   // A parent may have left SIGPIPE ignored. A file size limit should be an error, not a core dump.
   std::signal(SIGPIPE, SIG_DFL);
   std::signal(SIGXFSZ, SIG_IGN);
+  // A distributed checkpoint has a file for each rank, and all stay open.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
   try {
     app_->parse(argc, argv);
   } catch (const CLI::Success& done) {

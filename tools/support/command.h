@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/edit.h"
 #include "ckpt/graft.h"
 #include "ckpt/run.h"
 
@@ -41,6 +42,12 @@ class Command {
               const std::string& help);
   void choice(const std::string& names, const std::vector<std::string>& choices, std::string& value,
               const std::string& help);
+  /// An option with a value for each placeholder, whose uses `steps` gives in order with the
+  /// others'.
+  void step(std::string_view name, const std::vector<std::string_view>& placeholders,
+            std::string_view help);
+  std::vector<Edit> steps() const;
+  void output_options(std::string& output, bool& replace);
   /// The options that merge and verify share.
   void mapping_options(GraftOptions& options);
 

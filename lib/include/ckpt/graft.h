@@ -71,7 +71,11 @@ struct GraftPlan {
   std::string gap_options;
   /// Prefixes of the base that the donor also fits, and that stay as they are.
   std::vector<std::string> twins;
-  /// Why the graft should not go ahead, gaps aside.
+  /// Options whose globs match nothing.
+  std::vector<std::string> idle_options;
+  /// Why no file can hold what was asked for: tied tensors would need different values.
+  std::vector<std::string> conflicts;
+  /// Why else the graft should not go ahead, gaps aside.
   std::vector<std::string> objections;
   /// The parts of the base in which aliases change too.
   std::vector<Value*> scope;

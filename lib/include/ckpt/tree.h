@@ -50,6 +50,10 @@ std::vector<Entry> list_tensors(Value& root);
 /// Tensors and all other values. An empty container, or a sequence of scalars, is one value.
 std::vector<Entry> list_values(Value& root);
 
+/// The tensors and storages in and inside the other ones of `values`, each under the path of the
+/// first value, by path, that holds it.
+std::vector<Entry> hidden_tensors(const std::vector<Entry>& values);
+
 /// A numeric numpy array as a tensor, which is valid while the value is.
 std::optional<Tensor> as_numpy_array(Value value);
 

@@ -21,8 +21,11 @@ struct WeightSet {
 /// In file order. No tensor's path is in two of them.
 std::vector<WeightSet> find_weight_sets(Value& root);
 
-/// The weight set of a checkpoint that has one, or several that are equal. Otherwise it throws,
-/// listing them. With `Sameness::layout`, only keys and shapes have to be equal.
+/// Null unless `value` is an optimizer's state dict.
+const Value* param_groups_of(Value value);
+
+/// The weight set that was selected, or the only one, or one of several that are equal. Otherwise
+/// it throws, listing them. With `Sameness::layout`, only keys and shapes have to be equal.
 enum class Sameness { values, layout };
 WeightSet one_weight_set(const Checkpoint& checkpoint, const RunOptions& run = {},
                          Sameness sameness = Sameness::values);

@@ -176,6 +176,28 @@ std::vector<Entry> list_tensors(Value& root) {
 
 std::vector<Entry> list_values(Value& root) { return list_where(root, is_leaf); }
 
+std::vector<Entry> hidden_tensors(const std::vector<Entry>& values) {
+  std::vector<const Entry*> holders;
+  for (const Entry& entry : values) {
+    if (entry.node() == nullptr && entry.slot->is_compound()) holders.push_back(&entry);
+  }
+  std::ranges::stable_sort(holders, {}, &Entry::path);
+  // One walk for all, so that what they share is entered once.
+  Object all{.form = Object::Form::list};
+  for (const Entry* holder : holders) all.items.push_back(*holder->slot);
+  Value root(&all);
+  std::vector<Entry> hidden;
+  std::size_t entered = 0;
+  for_each_slot(root, [&](Value& slot) {
+    const bool is_holder = entered < holders.size() && &slot == &all.items[entered];
+    if (is_holder) ++entered;
+    if (slot.tensor() == nullptr && slot.storage() == nullptr) return;
+    hidden.push_back(
+        {holders[entered - 1]->path, 0, is_holder ? holders[entered - 1]->slot : &slot});
+  });
+  return hidden;
+}
+
 bool glob_matches(const std::string& glob, const std::string& text) {
   return glob == text || fnmatch(glob.c_str(), text.c_str(), FNM_EXTMATCH) == 0;
 }

@@ -100,7 +100,8 @@ void read_data_pickle(zip::Reader& zip, Checkpoint& into) {
   origin.content = {pickle};
   origin.content.insert(origin.content.end(), dialect.storage_bytes().begin(),
                         dialect.storage_bytes().end());
-  if (zip.contains("constants.pkl")) {
+  const Object* top = into.root().object();
+  if (top != nullptr && top->class_name().starts_with("__torch__.")) {
     check_graph(into.root(), pickle->size());
     reduce_script_to_state_dict(zip, into);
   }

@@ -63,7 +63,9 @@ class StateCollector {
  private:
   /// Null unless the class is a module.
   const std::vector<std::string>* saved_attributes(const Global& type) {
-    if (!type.module.starts_with("__torch__")) return nullptr;
+    // Classes that are bound from C++ have no code here.
+    if (!type.module.starts_with("__torch__") || type.module.starts_with("__torch__.torch.classes"))
+      return nullptr;
     const auto [file, is_new] = files_.try_emplace(type.module);
     if (is_new) read_classes(type.module, file->second);
     const auto found = file->second.find(std::string(type.name));
@@ -76,7 +78,7 @@ class StateCollector {
     std::string name(module);
     std::ranges::replace(name, '.', '/');
     const SourcePtr record = zip_.take("code/" + name + ".py");
-    if (!record) return;
+    if (!record) fail(Fault::damaged, "the record code/{}.py is missing from the archive", name);
     if (record->size() > limits::kJsonBytes)
       fail(Fault::unsupported, "the code of {} is past the size limit", module);
     const std::string text = "\n" + read_all(record);

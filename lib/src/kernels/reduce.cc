@@ -228,6 +228,8 @@ CKPT_VECTORIZED Distance distance_of(DType dtype, Bytes a, Bytes b,
   const bool is_exact = !tolerance || (!is_floating(component(dtype)) && tolerance->relative == 0 &&
                                        tolerance->absolute < 1);
   if (is_exact) distance.count = unequal;
+  if (unequal > 0 && width(dtype) == 8 && !is_floating(component(dtype)))
+    distance.max_abs = std::max(distance.max_abs, 1.0);
   return distance;
 }
 

@@ -34,6 +34,31 @@ std::string spelling(Value value) {
   return value.is_string() ? "'" + std::string(value.text()) : repr(value, kLongest);
 }
 
+std::vector<Entry> modules_in(Value& root) {
+  std::vector<Entry> modules;
+  walk(root, [&](const Entry& entry) {
+    if (is_module(*entry.slot)) modules.push_back(entry);
+    return Walk::enter;
+  });
+  return modules;
+}
+
+/// A module's public attributes and unsaved buffers. The private ones change with PyTorch's
+/// version.
+Object settings_of(Value module) {
+  const Object& object = *module.object();
+  std::set<const Value*> saved;
+  for_each_child(module, [&](Value, const Value& child) { saved.insert(&child); });
+  Object settings;
+  for (const Object* group : {object.state().object(), object.attribute("_buffers")->object()}) {
+    for (const Object::Entry& entry : group->entries) {
+      if (!saved.contains(&entry.value) && !key_text(entry.key).starts_with('_'))
+        settings.entries.push_back(entry);
+    }
+  }
+  return settings;
+}
+
 std::vector<Value> sorted_members(const Object& set) {
   std::multimap<std::string, Value> by_spelling;
   for (const Value& member : set.items) by_spelling.emplace(spelling(member), member);
@@ -198,6 +223,22 @@ void Comparison::compare(const std::string& path, Value before, Value after) {
     compare_objects(path, before, after);
   } else {
     compare_items(path, before, after, before.tuple(), after.tuple());
+  }
+  --depth_;
+}
+
+void Comparison::compare_modules(Value& before, Value& after) {
+  const std::vector<Entry> modules_before = modules_in(before);
+  if (modules_before.empty()) return;
+  const std::vector<Entry> modules_after = modules_in(after);
+  const Pairing pairing = pair_by_path(modules_before, modules_after);
+  // Attributes may refer to any of them.
+  for (const auto& [a, b] : pairing.pairs) seen_.emplace(a->slot->identity(), b->slot->identity());
+  ++depth_;
+  for (const auto& [a, b] : pairing.pairs) {
+    compare(b->path.empty() ? "." : b->path, a->slot->object()->callable,
+            b->slot->object()->callable);
+    compare_entries(b->path, settings_of(*a->slot), settings_of(*b->slot));
   }
   --depth_;
 }

@@ -35,6 +35,8 @@ class Comparison {
   explicit Comparison(ScanOptions options) : options_(options), scan_(options) {}
 
   void compare(const std::string& path, Value before, Value after);
+  /// Compares what pickled modules at the same path have beside their state dicts.
+  void compare_modules(Value& before, Value& after);
   /// Adds a change that the caller found.
   void note(Change change);
   /// Has the pass read a tensor, or bytes, that there is nothing to compare with.

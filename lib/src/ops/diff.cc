@@ -39,6 +39,7 @@ DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOpt
     comparison.compare(b->path, *a->slot, *b->slot);
     report.tensors_compared += a->node() != nullptr && b->node() != nullptr ? 1 : 0;
   }
+  if (!options.normalize) comparison.compare_modules(before.root(), after.root());
   const bool is_settled = options.any_change && comparison.has_certain_change();
   report.changes = comparison.finish(is_settled ? std::nullopt : std::optional(options.run));
   return report;

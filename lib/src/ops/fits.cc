@@ -80,6 +80,25 @@ std::vector<Fit> find_fits(std::span<const ShapedKey> keys, std::span<const Shap
   return fits;
 }
 
+std::vector<ShapedKey> shaped_keys(const std::vector<Entry>& tensors) {
+  std::vector<ShapedKey> keys;
+  keys.reserve(tensors.size());
+  for (const Entry& entry : tensors) keys.push_back({entry.path, &entry.node()->tensor.shape});
+  return keys;
+}
+
+std::vector<Fit> best_fits(std::span<const ShapedKey> keys, std::span<const ShapedKey> targets) {
+  std::vector<Fit> fits = find_fits(keys, targets);
+  std::erase_if(fits, [](const Fit& fit) { return !fit.is_general(); });
+  if (fits.empty() || fits.front().shapes == 0) return {};
+  const Fit best = fits.front();
+  const bool is_structured = spans_layers(keys, best.from);
+  std::erase_if(fits, [&](const Fit& fit) {
+    return !fit.maps_like(best) && !rivals(fit, best, is_structured);
+  });
+  return fits;
+}
+
 bool spans_layers(std::span<const ShapedKey> keys, std::string_view prefix) {
   std::optional<std::string_view> layer;
   return std::ranges::any_of(keys, [&](const ShapedKey& key) {

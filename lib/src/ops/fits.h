@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ckpt/tensor.h"
+#include "ckpt/tree.h"
 
 /// Key mapping by suffixes and shapes, for grafts and for finding renames.
 namespace ckpt {
@@ -13,6 +13,9 @@ struct ShapedKey {
   std::string_view key;
   const Shape* shape = nullptr;
 };
+
+/// It points into `tensors`.
+std::vector<ShapedKey> shaped_keys(const std::vector<Entry>& tensors);
 
 /// How well keys fit targets when the prefix `from` is replaced by `to`. It points into the keys.
 struct Fit {
@@ -31,6 +34,9 @@ struct Fit {
 /// Every fit whose `from` covers a fair share of the keys, best first: by score, and then by how
 /// little it renames. Takes time linear in the keys and targets.
 std::vector<Fit> find_fits(std::span<const ShapedKey> keys, std::span<const ShapedKey> targets);
+
+/// The best general fit that matches a shape, and after it those that rival it.
+std::vector<Fit> best_fits(std::span<const ShapedKey> keys, std::span<const ShapedKey> targets);
 
 /// Whether the keys under `prefix` are more than the tensors of a single layer.
 bool spans_layers(std::span<const ShapedKey> keys, std::string_view prefix);

@@ -1,10 +1,10 @@
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ckpt/graft.h"
 #include "core/fail.h"
 #include "ops/alias_index.h"
 #include "ops/storages.h"
+#include "ops/surgery.h"
 
 namespace ckpt {
 namespace {
@@ -65,29 +65,12 @@ TensorNode donor_data(const GraftPlan::Graft& graft, const TensorNode& old,
   return {.tensor = cast(compacted(source.tensor, location), old.tensor.dtype, label)};
 }
 
-/// Dense data takes on what the base had around it: Parameter, subclass, attributes.
-TensorNode dressed_like(const TensorNode& old, TensorNode data) {
-  if (data.special) return data;
-  const DType dtype = data.tensor.dtype;
-  const bool can_have_grad = is_floating(dtype) || is_complex(dtype);
-  const bool is_subclass_data = old.special && old.special->layout == Special::Layout::wrapper;
-  const bool fits = !is_subclass_data && (can_have_grad || dtype == old.tensor.dtype);
-  data.requires_grad = fits && old.requires_grad;
-  data.wrappers = fits ? old.wrappers : std::vector<Call>();
-  // This wrapper would cast the data back.
-  if (dtype != old.tensor.dtype) {
-    std::erase_if(data.wrappers, [](const Call& call) {
-      return call.function.global()->name.starts_with("_rebuild_device");
-    });
-  }
-  return data;
-}
-
 }  // namespace
 
 void apply_graft(Checkpoint& base, const std::vector<Checkpoint>& donors, const GraftPlan& plan,
                  const GraftOptions& options) {
   for (const Checkpoint& donor : donors) base.borrow_from(donor);
+  const StorageUse use(base.root());
   AliasIndex grafted;
   for (std::size_t i = 0; i < plan.grafts.size(); ++i)
     grafted.add(*plan.grafts[i].slot->tensor(), i) = i;
@@ -102,7 +85,7 @@ void apply_graft(Checkpoint& base, const std::vector<Checkpoint>& donors, const 
   }
   std::vector<const TensorNode*> data(plan.grafts.size());
   std::unordered_map<const TensorNode*, Value> replacements;
-  std::unordered_set<const Storage*> vacated;
+
   for (const auto& [slot, number] : slots) {
     const TensorNode* old = slot->tensor();
     if (old == data[number]) continue;
@@ -115,11 +98,10 @@ void apply_graft(Checkpoint& base, const std::vector<Checkpoint>& donors, const 
               : donor_data(graft, *old, donors[graft.donor].name(), options.cast, base.arena());
       replacement = base.arena().tensor(dressed_like(*old, std::move(fresh)));
       data[number] = replacement.tensor();
-      if (!old->special) vacated.insert(old->tensor.storage.get());
     }
     *slot = replacement;
   }
-  trim_storages(base.root(), vacated);
+  use.trim_vacated(base.root());
 }
 
 }  // namespace ckpt

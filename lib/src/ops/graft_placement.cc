@@ -1,6 +1,7 @@
 #include "ops/graft_placement.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "ckpt/text.h"
@@ -11,6 +12,9 @@ namespace ckpt {
 
 Placer::Placer(const Donor& donor, const std::deque<Target>& targets, std::string base_name)
     : donor_(donor), base_name_(std::move(base_name)) {
+  running_statistics_ = std::ranges::count_if(donor.shaped, [](const ShapedKey& key) {
+    return keys::last_segment(key.key).starts_with("running_");
+  });
   for (const Target& target : targets) {
     for (const Fit& fit : find_fits(donor.shaped, target.shaped)) sites_.push_back({&target, fit});
   }
@@ -35,19 +39,36 @@ std::vector<Site> Placer::candidates(const std::optional<std::string>& into) con
   return into && (from_is_stated || !only_leads) ? exact : below;
 }
 
-/// Whether `site` is the place of `primary` in another weight set. An EMA may lack the buffers, or
-/// add a wrapper of its own, but another network may share a few key names by chance.
+/// Whether `site` holds another copy of what `primary` holds. A copy may lack the buffers.
+bool Placer::is_copy(const Site& site, const Site& primary) const {
+  const std::size_t parameters =
+      primary.fit.shapes - std::min(primary.fit.shapes - 1, running_statistics_);
+  return site.fit.from == primary.fit.from && primary.fit.shapes > 0 &&
+         4 * site.fit.shapes >= 3 * parameters;
+}
+
+/// Whether `site` is the place of `primary` in another weight set. An EMA may add a wrapper of its
+/// own or track only some layers, but another network may share key names by chance.
 bool Placer::is_companion(const Site& site, const Site& primary) const {
-  if (site.fit.from != primary.fit.from) return false;
+  if (site.target == primary.target || site.fit.from != primary.fit.from) return false;
   if (site.fit.to != primary.fit.to) {
-    return keys::nested(site.fit.to, primary.fit.to) && site.fit.shapes == site.fit.names &&
-           3 * site.fit.names >= primary.fit.names;
+    const bool is_average = keys::names_ema(site.target->glob_for(site.fit.to)) ||
+                            keys::names_ema(primary.target->glob_for(primary.fit.to));
+    return is_copy(site, primary) && (is_average || keys::nested(site.fit.to, primary.fit.to));
   }
-  if (site.fit.names >= primary.fit.names) return true;
+  const bool shapes_agree =
+      4 * site.fit.shapes * primary.fit.names >= 3 * site.fit.names * primary.fit.shapes;
+  if (!shapes_agree || site.fit.names >= primary.fit.names) return shapes_agree;
   const std::vector<std::string>& keys = site.target->keys;
   const auto shared = std::ranges::count_if(
       keys, [&](const std::string& key) { return primary.target->find(key).has_value(); });
   return 2 * shared > std::ssize(keys);
+}
+
+/// Whether the donor may as well be meant for `site` as for `primary`.
+bool Placer::competes(const Site& site, const Site& primary, bool is_structured) const {
+  return rivals(site.fit, primary.fit, is_structured) ||
+         (is_structured && site.fit.to != primary.fit.to && is_copy(site, primary));
 }
 
 /// The keys that were not chosen still show where the chosen ones belong.
@@ -70,10 +91,15 @@ std::vector<Site> Placer::infer(const std::optional<std::string>& into) const {
   Site primary = all.front();
   const bool is_structured = spans_layers(donor_.shaped, primary.fit.from);
   std::vector<Site> tied{primary};
+  std::map<const Target*, const Site*> companions;
   for (const Site& site : all) {
-    const bool is_apart = site.target != primary.target;
-    if (rivals(site.fit, primary.fit, is_structured) && !(is_apart && is_companion(site, primary)))
-      tied.push_back(site);
+    const bool is_rival = competes(site, primary, is_structured);
+    if (!is_companion(site, primary)) {
+      if (is_rival) tied.push_back(site);
+    } else if (const auto [first, is_new] = companions.emplace(site.target, &site);
+               !is_new && is_rival) {
+      tied.insert(tied.end(), {*first->second, site});
+    }
   }
   if (tied.size() > 1) {
     if (primary.fit.shapes == 0) return {};
@@ -121,10 +147,9 @@ std::vector<Site> Placer::twins_of(const std::vector<Site>& used) const {
   for (const Site& site : sites_) {
     if (!site.fit.is_general() || site.fit.shapes == 0) continue;
     if (std::ranges::any_of(used, [&](const Site& one) { return is_part_of(one, site); })) continue;
-    const bool fits_as_well = site.fit.shapes >= primary.fit.shapes &&
-                              (keys::depth(site.fit.from) < keys::depth(general.fit.from) ||
-                               rivals(site.fit, general.fit, is_structured));
-    if (fits_as_well || (site.target != general.target && is_companion(site, general)))
+    const bool keeps_more_names = site.fit.shapes >= primary.fit.shapes &&
+                                  keys::depth(site.fit.from) < keys::depth(general.fit.from);
+    if (keeps_more_names || competes(site, general, is_structured) || is_companion(site, general))
       twins.push_back(site);
   }
   if (twins.empty() || donor_.all_shaped.size() == donor_.shaped.size()) return twins;
@@ -133,9 +158,7 @@ std::vector<Site> Placer::twins_of(const std::vector<Site>& used) const {
   tied.insert(tied.end(), twins.begin(), twins.end());
   const std::optional<Site> settled = settle_by_all_keys(tied);
   if (settled && settled->fit.maps_like(general.fit)) {
-    std::erase_if(twins, [&](const Site& twin) {
-      return twin.target == general.target || !is_companion(twin, general);
-    });
+    std::erase_if(twins, [&](const Site& twin) { return !is_companion(twin, general); });
   }
   return twins;
 }

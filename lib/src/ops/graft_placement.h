@@ -28,12 +28,15 @@ class Placer {
 
  private:
   std::vector<Site> candidates(const std::optional<std::string>& into) const;
+  bool is_copy(const Site& site, const Site& primary) const;
+  bool competes(const Site& site, const Site& primary, bool is_structured) const;
   bool is_companion(const Site& site, const Site& primary) const;
   std::optional<Site> settle_by_all_keys(const std::vector<Site>& tied) const;
   [[noreturn]] void refuse_ambiguous(const std::vector<Site>& sites) const;
 
   const Donor& donor_;
   std::string base_name_;
+  std::size_t running_statistics_ = 0;
   /// Best first.
   std::vector<Site> sites_;
 };

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <set>
 #include <unordered_set>
@@ -8,37 +7,15 @@
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "ops/alias_index.h"
+#include "ops/graft_gaps.h"
 #include "ops/graft_placement.h"
 #include "ops/keys.h"
+#include "ops/surgery.h"
 
 namespace ckpt {
 namespace {
 
 using Gap = GraftPlan::Gap;
-
-/// Builds the shortest options that name some keys and none of the keys that are grafted.
-class GapOptions {
- public:
-  void protect(std::string_view key) {
-    keys::for_each_cut(key,
-                       [&](std::string_view prefix, std::string_view) { in_use_.insert(prefix); });
-  }
-
-  void name(std::string_view option, std::string_view key, std::string& out) {
-    std::optional<std::string_view> free;
-    keys::for_each_cut(key, [&](std::string_view prefix, std::string_view) {
-      const bool is_literal = prefix.find_first_of("*?[\\") == std::string_view::npos;
-      if (!free && !prefix.empty() && is_literal && !in_use_.contains(prefix)) free = prefix;
-    });
-    const std::string glob = free ? std::string(*free) + "*" : std::string(key);
-    if (named_.insert(glob).second)
-      out += fmt::format("{}{} {}", out.empty() ? "" : " ", option, shell_quoted(glob));
-  }
-
- private:
-  std::unordered_set<std::string_view> in_use_;
-  std::unordered_set<std::string> named_;
-};
 
 class Planner {
  public:
@@ -46,8 +23,10 @@ class Planner {
           const RunOptions& run)
       : base_(base), options_(options), run_(run) {
     if (!options.wrap.empty()) wrap_flat_base();
+    // One dict saved under two names must become two if `--only` names just one.
+    if (!options.only.empty())
+      unshare_weight_sets(base, [&](const WeightSet& set) { return is_open(set, options); });
     find_targets();
-    if (unshare_open_sets()) find_targets();
     for (const Checkpoint& donor : donors) donors_.emplace_back(donor, options, run);
     for (const std::string& strip : options.strip) {
       const auto has_it = [&](const Donor& donor) {
@@ -70,7 +49,8 @@ class Planner {
     }
     check_options_were_used();
     follow_ties();
-    find_unfilled();
+    add_unfilled_gaps(subtrees_, changed_, std::move(already_gaps_), plan_);
+    find_idle_globs();
     for (const Site& twin : twins) {
       if (!any_changes(*twin.target, twin.fit.to))
         plan_.twins.push_back(twin.target->glob_for(twin.fit.to));
@@ -84,15 +64,6 @@ class Planner {
   }
 
  private:
-  /// The part of a target that a donor replaces.
-  struct Subtree {
-    const Donor* donor;
-    const Target* target;
-    /// Of the target's keys, and of the donor's own spelling of them.
-    std::string prefix;
-    std::string donor_prefix;
-  };
-
   void wrap_flat_base() {
     const std::vector<WeightSet> sets = find_weight_sets(base_.root());
     if (std::ranges::find(sets, options_.wrap, &WeightSet::path) != sets.end()) return;
@@ -114,29 +85,13 @@ class Planner {
       paths.push_back(target.set.path.empty() ? "." : target.set.path);
     for (const std::string& only : options_.only) {
       if (std::ranges::none_of(targets_,
-                               [&](const Target& target) { return target.is_within(only); })) {
+                               [&](const Target& target) { return is_within(target.set, only); })) {
         throw Error(Fault::usage,
                     fmt::format("{}: --only {} names none of its weight sets, which are:",
                                 base_.name(), only),
                     paths);
       }
     }
-  }
-
-  /// One dict saved under two names must become two if `--only` names just one.
-  bool unshare_open_sets() {
-    bool any = false;
-    for (const Target& open : targets_) {
-      const Object* shared = open.set.slot->object();
-      const auto keeps_it = [&](const Target& other) {
-        return !other.is_open && other.set.slot->object() == shared;
-      };
-      if (!open.is_open || shared == nullptr || std::ranges::none_of(targets_, keeps_it)) continue;
-      *open.set.slot = base_.arena().object(shared->form);
-      *open.set.slot->object() = *shared;
-      any = true;
-    }
-    return any;
   }
 
   std::size_t number_of(const Target& target) const {
@@ -201,9 +156,7 @@ class Planner {
 
   void add_grafts(std::size_t number, const std::vector<Site>& sites) {
     const Donor& donor = donors_[number];
-    std::vector<bool> has_target(donor.keys.size());
-    std::vector<bool> is_gap(donor.keys.size());
-    GapOptions advice;
+    std::vector<Fate> fates(donor.keys.size(), Fate::no_target);
     for (const Site& site : sites) {
       GraftPlan::Mapping mapping{
           {number, site.target->set.path, std::string(site.fit.from), std::string(site.fit.to)}};
@@ -214,7 +167,7 @@ class Planner {
         key.replace(site.fit.to.size(), std::string::npos, donor.keys[i], site.fit.from.size());
         const std::optional<std::size_t> place = site.target->find(key);
         if (!place) continue;
-        has_target[i] = true;
+        fates[i] = std::max(fates[i], Fate::placed);
         const Entry& source = donor.set.tensors[i];
         if (!subtree) {
           subtree = {&donor, site.target, key, source.path};
@@ -229,28 +182,16 @@ class Planner {
         if (add_graft(number, source, *site.target, *place)) {
           ++mapping.tensors;
         } else {
-          is_gap[i] = !keys::is_batch_counter(key);
+          fates[i] = Fate::unfit;
         }
       }
       mapping.donor_prefix = subtree->donor_prefix;
       plan_.mappings.push_back(std::move(mapping));
+      subtree->include_numbered_siblings(site.fit.to);
       subtrees_.push_back(*std::move(subtree));
     }
 
-    for (std::size_t i = 0; i < donor.keys.size(); ++i) {
-      if (!donor.chosen[i] || has_target[i] || keys::is_batch_counter(donor.keys[i])) continue;
-      is_gap[i] = true;
-      plan_.gaps.push_back({Gap::Kind::no_target, donor.set.tensors[i].path,
-                            fmt::format("in {}; the base has no place for it", donor.name)});
-    }
-    if (std::ranges::count(is_gap, true) == 0) return;
-    for (std::size_t i = 0; i < donor.keys.size(); ++i) {
-      if (has_target[i] && !is_gap[i] && !keys::is_batch_counter(donor.keys[i]))
-        advice.protect(donor.set.tensors[i].path);
-    }
-    for (std::size_t i = 0; i < donor.keys.size(); ++i) {
-      if (is_gap[i]) advice.name("--exclude", donor.set.tensors[i].path, plan_.gap_options);
-    }
+    add_donor_gaps(donor, fates, plan_);
   }
 
   bool add_graft(std::size_t donor, const Entry& source, const Target& target, std::size_t place) {
@@ -281,7 +222,9 @@ class Planner {
         fail(Fault::refused, "{}: no donor key fits under --into {}", base_.name(), into);
     }
     for (const std::string& only : options_.only) {
-      const auto is_under = [&](const Subtree& subtree) { return subtree.target->is_within(only); };
+      const auto is_under = [&](const Subtree& subtree) {
+        return is_within(subtree.target->set, only);
+      };
       if (std::ranges::none_of(subtrees_, is_under))
         fail(Fault::refused, "{}: no donor key fits under --only {}", base_.name(), only);
     }
@@ -308,7 +251,7 @@ class Planner {
       }
     }
     for (const Change& change : rivals.finish(run_)) {
-      plan_.objections.push_back(fmt::format(
+      plan_.conflicts.push_back(fmt::format(
           "{} are tied, but the donor gives them different values; --exclude one of its two keys",
           change.path));
     }
@@ -338,7 +281,7 @@ class Planner {
     for (const Target& target : targets_) {
       for (std::size_t i = 0; i < target.keys.size(); ++i) {
         if (!target.left[i] || !changed_.contains(target.set.tensors[i].slot)) continue;
-        plan_.objections.push_back(fmt::format(
+        plan_.conflicts.push_back(fmt::format(
             "--leave names {}, but it is tied to a grafted tensor; leave both or neither",
             target.path_of(i)));
       }
@@ -353,39 +296,21 @@ class Planner {
     return false;
   }
 
-  void find_unfilled() {
-    GapOptions advice;
-    std::vector<std::string_view> unfilled;
-    for (const Subtree& subtree : subtrees_) {
-      const Target& target = *subtree.target;
-      // At the top level the whole model is not being replaced, only the parts that the donor has.
-      const auto top_part = [](std::string_view key) { return key.substr(0, key.find('.')); };
-      std::unordered_set<std::string_view> parts;
-      for (std::size_t i = 0; i < target.keys.size() && subtree.prefix.empty(); ++i) {
-        if (changed_.contains(target.set.tensors[i].slot)) parts.insert(top_part(target.keys[i]));
-      }
-      for (std::size_t i = 0; i < target.keys.size(); ++i) {
-        const std::string& key = target.keys[i];
-        const Value* slot = target.set.tensors[i].slot;
-        const bool is_inside = subtree.prefix.empty() ? parts.contains(top_part(key))
-                                                      : key.starts_with(subtree.prefix);
-        if (!is_inside || target.left[i] || keys::is_batch_counter(key) || changed_.contains(slot))
-          continue;
-        if (!subtree.donor->admits(subtree.donor_prefix + key.substr(subtree.prefix.size())) ||
-            !already_gaps_.insert(slot).second)
-          continue;
-        plan_.gaps.push_back({Gap::Kind::unfilled, target.path_of(i),
-                              fmt::format("{} has no tensor for it", subtree.donor->name)});
-        unfilled.push_back(key);
+  void find_idle_globs() {
+    for (const auto& [option, globs] : {std::pair("--include", &options_.include),
+                                        {"--exclude", &options_.exclude},
+                                        {"--leave", &options_.leave}}) {
+      for (const std::string& glob : *globs) {
+        const bool is_used =
+            globs == &options_.leave
+                ? std::ranges::any_of(targets_,
+                                      [&](const Target& target) { return target.has_match(glob); })
+                : std::ranges::any_of(donors_,
+                                      [&](const Donor& donor) { return donor.has_match(glob); });
+        if (!is_used)
+          plan_.idle_options.push_back(fmt::format("{} {}", option, shell_quoted(glob)));
       }
     }
-    if (unfilled.empty()) return;
-    for (const Target& target : targets_) {
-      for (std::size_t i = 0; i < target.keys.size(); ++i) {
-        if (changed_.contains(target.set.tensors[i].slot)) advice.protect(target.keys[i]);
-      }
-    }
-    for (const std::string_view key : unfilled) advice.name("--leave", key, plan_.gap_options);
   }
 
   bool changes_everything() const {
@@ -410,11 +335,6 @@ class Planner {
 };
 
 }  // namespace
-
-std::string_view name(GraftPlan::Gap::Kind kind) {
-  constexpr std::array kNames{"no-target", "shape", "no-data", "unfilled"};
-  return kNames.at(static_cast<std::size_t>(kind));
-}
 
 GraftPlan plan_graft(Checkpoint& base, const std::vector<Checkpoint>& donors,
                      const GraftOptions& options, const RunOptions& run,

@@ -38,6 +38,16 @@ void drop_batch_counters(std::vector<ShapedKey>& keys) {
 
 std::string as_prefix(std::string_view text) { return normalized_key(with_dot(text)); }
 
+bool is_within(const WeightSet& set, std::string_view path) {
+  return with_dot(set.path).starts_with(with_dot(path));
+}
+
+bool is_open(const WeightSet& set, const GraftOptions& options) {
+  return options.only.empty() || std::ranges::any_of(options.only, [&](const std::string& path) {
+           return is_within(set, path);
+         });
+}
+
 Target::Target(WeightSet weights, const std::string& owner, const GraftOptions& options)
     : set(std::move(weights)),
       keys(paths_of(normalized(set.tensors, owner))),
@@ -46,15 +56,21 @@ Target::Target(WeightSet weights, const std::string& owner, const GraftOptions& 
   for (std::size_t i = 0; i < keys.size(); ++i) {
     index_.emplace(keys[i], i);
     shaped.push_back({keys[i], &set.tensors[i].node()->tensor.shape});
-    left[i] = !options.leave.empty() &&
-              any_matches(options.leave, {keys[i], set.tensors[i].path, path_of(i)});
+    left[i] = matches(options.leave, i);
   }
-  const auto names_set = [&](const std::string& path) { return is_within(path); };
-  is_open = options.only.empty() || std::ranges::any_of(options.only, names_set);
+  is_open = ckpt::is_open(set, options);
 }
 
-bool Target::is_within(std::string_view path) const {
-  return with_dot(set.path).starts_with(with_dot(path));
+bool Target::matches(const std::vector<std::string>& globs, std::size_t tensor) const {
+  return !globs.empty() &&
+         any_matches(globs, {keys[tensor], set.tensors[tensor].path, path_of(tensor)});
+}
+
+bool Target::has_match(const std::string& glob) const {
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (matches({glob}, i)) return true;
+  }
+  return false;
 }
 
 std::optional<std::size_t> Target::find(std::string_view key) const {
@@ -103,12 +119,19 @@ std::string Donor::stripped(const std::string& raw_key, std::string* strip_used)
   return key;
 }
 
+bool Donor::matches(const std::vector<std::string>& globs, const std::string& raw_key) const {
+  return !globs.empty() && any_matches(globs, {raw_key, normalized_key(raw_key), stripped(raw_key),
+                                               above_ + raw_key});
+}
+
 bool Donor::admits(const std::string& raw_key) const {
-  if (options_->include.empty() && options_->exclude.empty()) return true;
-  const std::initializer_list<std::string> spellings{raw_key, normalized_key(raw_key),
-                                                     stripped(raw_key), above_ + raw_key};
-  return (options_->include.empty() || any_matches(options_->include, spellings)) &&
-         !any_matches(options_->exclude, spellings);
+  return (options_->include.empty() || matches(options_->include, raw_key)) &&
+         !matches(options_->exclude, raw_key);
+}
+
+bool Donor::has_match(const std::string& glob) const {
+  return std::ranges::any_of(set.tensors,
+                             [&](const Entry& entry) { return matches({glob}, entry.path); });
 }
 
 }  // namespace ckpt

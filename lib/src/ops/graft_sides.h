@@ -14,6 +14,11 @@ namespace ckpt {
 /// `text` as a prefix: normalized, and with its dot. A trailing `*` is dropped.
 std::string as_prefix(std::string_view text);
 
+/// Whether `set` is at `path` or below it.
+bool is_within(const WeightSet& set, std::string_view path);
+/// False if `--only` names other sets.
+bool is_open(const WeightSet& set, const GraftOptions& options);
+
 struct Target {
   Target(WeightSet weights, const std::string& owner, const GraftOptions& options);
 
@@ -22,8 +27,7 @@ struct Target {
   std::string path_of(std::size_t tensor) const {
     return join_path(set.path, set.tensors[tensor].path);
   }
-  /// Whether the set is at `path` or below it.
-  bool is_within(std::string_view path) const;
+  bool has_match(const std::string& glob) const;
   /// `*` and all, for messages.
   std::string glob_for(std::string_view prefix) const {
     return join_path(set.path, std::string(prefix) + "*");
@@ -35,10 +39,11 @@ struct Target {
   std::vector<ShapedKey> shaped;
   /// Whether `--leave` names it.
   std::vector<bool> left;
-  /// False if `--only` names other sets.
   bool is_open = true;
 
  private:
+  bool matches(const std::vector<std::string>& globs, std::size_t tensor) const;
+
   std::unordered_map<std::string_view, std::size_t> index_;
 };
 
@@ -48,6 +53,7 @@ struct Donor {
   /// Whether `--include` and `--exclude` would let through a key, given as the donor would spell
   /// it.
   bool admits(const std::string& raw_key) const;
+  bool has_match(const std::string& glob) const;
 
   std::string name;
   WeightSet set;
@@ -61,6 +67,7 @@ struct Donor {
   std::vector<std::string> strips_used;
 
  private:
+  bool matches(const std::vector<std::string>& globs, const std::string& raw_key) const;
   std::string stripped(const std::string& raw_key, std::string* strip_used = nullptr) const;
 
   const GraftOptions* options_;

@@ -41,15 +41,11 @@ struct Subjects {
 
   /// A tensor in an opaque object has no path, but two files that differ in one are not the same.
   void add_hidden() {
-    std::ranges::stable_sort(opaque, {}, &Entry::path);
-    std::vector<Value> holders;
-    for (const Entry& entry : opaque) holders.push_back(*entry.slot);
-    Value all = arena.tuple(holders);
     std::size_t count = 0;
-    for_each_data_slot(all, [&](const Value& slot) {
+    for (const Entry& entry : hidden_tensors(opaque)) {
       add("#" + std::to_string(count++),
-          slot.tensor() != nullptr ? slot : arena.tensor(as_tensor(*slot.storage())));
-    });
+          entry.node() != nullptr ? *entry.slot : arena.tensor(as_tensor(*entry.slot->storage())));
+    }
   }
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
+#include <string>
 #include <string_view>
 
 /// Dotted keys. A prefix is empty or ends in a dot.
@@ -34,6 +36,20 @@ inline bool nested(std::string_view a, std::string_view b) {
   if (a.size() < b.size()) std::swap(a, b);
   return a.ends_with(b) && (b.empty() || a.size() == b.size() || a[a.size() - b.size() - 1] == '.');
 }
+
+/// Whether `name`, as lower-case words with a space on each side, contains one of `stems`.
+inline bool has_word(std::string_view name, std::initializer_list<std::string_view> stems) {
+  std::string words = " ";
+  for (const char c : name) {
+    const auto letter = static_cast<unsigned char>(c);
+    words += std::isalpha(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
+  }
+  words += ' ';
+  return std::ranges::any_of(
+      stems, [&](std::string_view stem) { return words.find(stem) != std::string::npos; });
+}
+
+inline bool names_ema(std::string_view name) { return has_word(name, {" ema "}); }
 
 /// BatchNorm's step counter, which frozen and old models lack and loaders do not need.
 inline bool is_batch_counter(std::string_view key) {

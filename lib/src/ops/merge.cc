@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "ckpt/convert.h"
 #include "ckpt/recipe.h"
 #include "ckpt/text.h"
-#include "ckpt/weights.h"
 #include "core/fail.h"
 #include "formats/save.h"
 #include "io/output_file.h"
+#include "ops/surgery.h"
 
 namespace ckpt {
 namespace {
@@ -61,10 +62,11 @@ bool is_current(const fs::path& output, const std::vector<const Origin*>& inputs
 std::optional<Error> refusal_for(const GraftPlan& plan, const GraftOptions& options,
                                  const std::string& base) {
   const bool has_gaps = !plan.gaps.empty() && !options.partial;
-  if (plan.objections.empty() && !has_gaps) return std::nullopt;
-  std::vector<std::string> lines = plan.objections;
+  std::vector<std::string> lines = plan.conflicts;
+  lines.insert(lines.end(), plan.objections.begin(), plan.objections.end());
+  if (lines.empty() && !has_gaps) return std::nullopt;
   if (has_gaps) {
-    if (plan.objections.empty())
+    if (lines.empty())
       lines.push_back(fmt::format("the graft has {}", counted(plan.gaps.size(), "gap")));
     constexpr std::size_t kShown = 10;
     for (const GraftPlan::Gap& gap :
@@ -90,11 +92,14 @@ std::string_view name(MergeReport::Outcome outcome) {
 MergeReport merge(const std::string& base_name, const std::vector<std::string>& donor_names,
                   const fs::path& output, const MergeOptions& options) {
   if (!options.dry_run) check_writable(output, options.replace || options.update);
+  if (!options.graft.wrap.empty() && format_for(output) == Format::safetensors)
+    fail(Fault::usage, "{}: safetensors is flat, so --wrap has no meaning for it", output.string());
   std::vector<std::string> names = donor_names;
   names.insert(names.begin(), base_name);
   std::vector<Checkpoint> donors = open_all(names, options.run);
   Checkpoint base = std::move(donors.front());
   donors.erase(donors.begin());
+  check_keeps_rest(base, output);
   std::vector<const Origin*> inputs{&base.origin};
   for (const Checkpoint& donor : donors) inputs.push_back(&donor.origin);
 
@@ -109,13 +114,7 @@ MergeReport merge(const std::string& base_name, const std::vector<std::string>& 
     return report;
   }
   apply_graft(base, donors, report.plan, options.graft);
-  if (format_for(output) == Format::safetensors) {
-    report.left_out = keep_one_weight_set(base, options.run);
-  } else {
-    for (const auto& [key, text] : base.metadata) {
-      if (key != "format") report.left_out.push_back("__metadata__." + key);
-    }
-  }
+  report.left_out = fit_format(base, format_for(output), options.run);
   if (options.dry_run) return report;
 
   const Stamp stamp{inputs, [&](const std::vector<Digest>& digests) {

@@ -41,12 +41,17 @@ class RenameFinder {
     std::vector<Fit> fits = find_fits(before, shaped_keys(pairing_.added));
     std::erase_if(fits, [](const Fit& fit) { return !fit.is_general(); });
     if (fits.empty() || fits.front().shapes * 2 <= fits.front().names) return false;
+    // With a model and its EMA, each fits the other too, but stays under its own name.
+    const auto rank = [](const Fit& fit) {
+      return std::pair(fit.score(), keys::common_prefix(fit.from, fit.to).size());
+    };
+    std::ranges::stable_sort(fits, std::greater<>(), rank);
     const Fit& best = fits.front();
     // Any two layers have a `weight`, so that alone proves nothing.
     const bool keeps_a_name = best.from.starts_with(best.to) || best.to.starts_with(best.from);
     const bool is_large = best.shapes > 2 && spans_layers(before, best.from);
     const auto competes = [&](const Fit& fit) {
-      return (fit.from == best.from || fit.to == best.to) && fit.score() == best.score();
+      return (fit.from == best.from || fit.to == best.to) && rank(fit) == rank(best);
     };
     if ((!keeps_a_name && !is_large) || std::any_of(fits.begin() + 1, fits.end(), competes))
       return false;

@@ -6,10 +6,35 @@
 namespace ckpt {
 namespace {
 
+using Views = std::unordered_map<const Storage*, std::vector<Tensor*>>;
+
+/// The distinct tensors on each storage that may be trimmed: one that is itself a value may not.
+Views views_below(Value& root) {
+  Views views;
+  std::vector<const Storage*> bare;
+  for_each_data_slot(root, [&](const Value& slot) {
+    TensorNode* node = slot.tensor();
+    if (node == nullptr) bare.push_back(slot.storage()->get());
+    if (node != nullptr && !node->special)
+      views[node->tensor.storage.get()].push_back(&node->tensor);
+  });
+  for (const Storage* storage : bare) views.erase(storage);
+  for (auto& [storage, tensors] : views) {
+    std::ranges::sort(tensors);
+    tensors.erase(std::unique(tensors.begin(), tensors.end()), tensors.end());
+  }
+  return views;
+}
+
 void trim(std::vector<Tensor*>& views) {
-  std::ranges::sort(views, {},
-                    [](const Tensor* view) { return std::pair(view->extent().begin, view); });
-  views.erase(std::unique(views.begin(), views.end()), views.end());
+  const Tensor first = *views.front();
+  const auto is_first = [&](const Tensor* view) { return view->is_alias_of(first); };
+  if (first.nbytes() < first.extent().size() && std::ranges::all_of(views, is_first)) {
+    const Tensor packed = compacted(first, first.storage->location);
+    for (Tensor* view : views) *view = packed;
+    return;
+  }
+  std::ranges::sort(views, {}, [](const Tensor* view) { return view->extent().begin; });
   const StoragePtr old = views.front()->storage;
   std::uint64_t unit = width(old->element.value_or(DType::uint8));
   for (const Tensor* view : views) unit = std::max<std::uint64_t>(unit, width(view->dtype));
@@ -41,20 +66,26 @@ void trim(std::vector<Tensor*>& views) {
 
 }  // namespace
 
-void trim_storages(Value& root, const std::unordered_set<const Storage*>& storages) {
-  std::unordered_map<const Storage*, std::vector<Tensor*>> views;
-  std::unordered_set<const Storage*> needed_whole;
-  for_each_data_slot(root, [&](const Value& slot) {
-    TensorNode* node = slot.tensor();
-    if (node == nullptr) {
-      needed_whole.insert(slot.storage()->get());
-    } else if (storages.contains(node->tensor.storage.get())) {
-      views[node->tensor.storage.get()].push_back(&node->tensor);
-    }
-  });
-  for (auto& [storage, tensors] : views) {
-    if (!needed_whole.contains(storage)) trim(tensors);
+StorageUse::StorageUse(Value& root) : shared_(views_below(root)) {
+  std::erase_if(shared_, [](const auto& use) { return use.second.size() == 1; });
+}
+
+void StorageUse::trim_vacated(Value& root) const {
+  if (shared_.empty()) return;
+  for (auto& [storage, views] : views_below(root)) {
+    const auto before = shared_.find(storage);
+    if (before != shared_.end() && !std::ranges::includes(views, before->second)) trim(views);
   }
+}
+
+std::uint64_t shrink_views(Value& root) {
+  std::uint64_t saved = 0;
+  for (auto& [storage, views] : views_below(root)) {
+    saved += storage->bytes->size();
+    trim(views);
+    saved -= views.front()->storage->bytes->size();
+  }
+  return saved;
 }
 
 }  // namespace ckpt

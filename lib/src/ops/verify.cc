@@ -50,9 +50,14 @@ class Verifier {
 
   void check_data(const std::optional<GraftProof>& proof) {
     Comparison comparison({.non_finite = true});
-    if (proof) proof->compare(values_, comparison);
+    if (proof) proof->compare(checkpoint_.root(), values_, comparison);
     for (const Entry& entry : values_) {
       if (!proof && entry.node() != nullptr) comparison.read_only(entry.path, *entry.node());
+    }
+    if (!proof) {
+      for (const Entry& entry : hidden_tensors(values_)) {
+        if (entry.node() != nullptr) comparison.read_only(entry.path, *entry.node());
+      }
     }
     read_what_no_tensor_views(comparison);
     std::vector<std::pair<std::string, NonFinite>> non_finite;

@@ -77,10 +77,13 @@ void GraftProof::follow_reshaping(const Checkpoint& checkpoint, const RunOptions
   };
   if (!is_flat(expected_.root()) || is_flat(checkpoint.root())) return;
   const std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
-  if (sets.size() == 1) wrap(expected_, sets.front().path);
+  if (sets.size() == 1 && (sets.front().path == "model" || sets.front().path == "state_dict"))
+    wrap(expected_, sets.front().path);
 }
 
-void GraftProof::compare(const std::vector<Entry>& values, Comparison& comparison) const {
+void GraftProof::compare(Value& root, const std::vector<Entry>& values,
+                         Comparison& comparison) const {
+  comparison.compare_modules(expected_.root(), root);
   const Pairing pairing = pair_by_path(expected_values_, values);
   for (const Entry* entry : pairing.removed)
     comparison.note({Change::Kind::removed, entry->path, describe(*entry->slot)});
@@ -102,6 +105,8 @@ void GraftProof::judge(const std::vector<Change>& changes,
   }
   if (from_donor.empty())
     report.findings.push_back({Severity::failure, "mapping", "", "no donor tensor belongs in it"});
+  for (const std::string& conflict : plan_.conflicts)
+    report.findings.push_back({Severity::failure, "mapping", "", conflict});
   for (const std::string& path : damaged) counts.value_mismatched += from_donor.erase(path);
   for (const Change& change : changes) {
     if (damaged.contains(change.path)) continue;

@@ -16,8 +16,9 @@ class GraftProof {
   GraftProof(const Checkpoint& checkpoint, std::vector<Checkpoint> inputs,
              const VerifyOptions& options);
 
-  /// Has `comparison` compare `values`, which are the checkpoint's, with the expected ones.
-  void compare(const std::vector<Entry>& values, Comparison& comparison) const;
+  /// Has `comparison` compare the checkpoint's `root`, whose `values` these are, with the expected
+  /// ones.
+  void compare(Value& root, const std::vector<Entry>& values, Comparison& comparison) const;
   /// Sorts the comparison's changes into `report`. Paths in `damaged` count as mismatched.
   void judge(const std::vector<Change>& changes, const std::unordered_set<std::string>& damaged,
              VerifyReport& report) const;

@@ -7,23 +7,14 @@
 
 #include "ckpt/text.h"
 #include "core/fail.h"
+#include "core/state_dict.h"
 #include "ops/comparison.h"
 #include "ops/keys.h"
 
 namespace ckpt {
 namespace {
 
-/// Whether `name`, as lower-case words with a space on each side, contains one of `stems`.
-bool has_word(std::string_view name, std::initializer_list<std::string_view> stems) {
-  std::string words = " ";
-  for (const char c : name) {
-    const auto letter = static_cast<unsigned char>(c);
-    words += std::isalpha(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
-  }
-  words += ' ';
-  return std::ranges::any_of(
-      stems, [&](std::string_view stem) { return words.find(stem) != std::string::npos; });
-}
+using keys::has_word;
 
 bool is_wrapper_name(std::string_view name) {
   return has_word(name, {" model", " state dict ", " ema ", " module ", " net", " params ",
@@ -32,27 +23,32 @@ bool is_wrapper_name(std::string_view name) {
 
 /// Optimizer, scheduler, RNG and other bookkeeping.
 bool is_training_state(std::string_view name, Value value) {
-  Object* object = value.object();
-  if (object != nullptr && object->entries.size() < 16 && object->find("param_groups") != nullptr)
-    return true;
-  return has_word(
-      name, {" optimizer", " optimiser", " optim ", " schedul", " rng ", " random ", " scaler ",
-             " callbacks ", " loops ", " criterion ", " hyper parameters ", " hparams "});
+  if (param_groups_of(value) != nullptr) return true;
+  return !has_word(name, {" model ", " ema "}) &&
+         has_word(name, {" optimizer", " optimiser", " optim ", " schedul", " rng ", " random ",
+                         " scaler ", " loops ", " criterion ", " hyper parameters ", " hparams "});
 }
 
 class Finder {
  public:
   std::vector<WeightSet> find(Value& root) && {
     if (!is_training_state("", root)) search(root, "", true);
+    // Metrics are scalars, and may have dotted names too.
+    const auto has_arrays = [](const WeightSet& set) {
+      return std::ranges::any_of(
+          set.tensors, [](const Entry& entry) { return !entry.node()->tensor.shape.empty(); });
+    };
+    if (std::ranges::any_of(sets_, has_arrays))
+      std::erase_if(sets_, [&](const WeightSet& set) {
+        return !has_arrays(set) && metadata_of(*set.slot) == nullptr;
+      });
     return std::move(sets_);
   }
 
  private:
   void search(Value& slot, const std::string& path, bool is_named) {
     if (std::ranges::find(ancestors_, slot.identity()) != ancestors_.end()) return;
-    const Object* object = slot.object();
-    bool is_state_dict =
-        is_module(slot) || (object != nullptr && object->attribute("_metadata") != nullptr);
+    bool is_state_dict = is_module(slot) || (metadata_of(slot) != nullptr && is_container(slot));
     bool has_arrays = false;
     std::vector<std::pair<std::string, Value*>> containers;
     for_each_child(slot, [&](Value key, Value& child) {
@@ -119,11 +115,21 @@ bool are_equal(const WeightSet& a, const WeightSet& b, Sameness sameness, const 
 
 }  // namespace
 
+const Value* param_groups_of(Value value) {
+  // An optimizer's state dict has few keys, and a model's is too long to search in passing.
+  constexpr std::size_t kMostKeys = 16;
+  Object* object = value.object();
+  return object != nullptr && object->entries.size() < kMostKeys ? object->find("param_groups")
+                                                                 : nullptr;
+}
+
 std::vector<WeightSet> find_weight_sets(Value& root) { return Finder().find(root); }
 
 WeightSet one_weight_set(const Checkpoint& checkpoint, const RunOptions& run, Sameness sameness) {
   std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
   if (sets.empty()) fail(Fault::usage, "{}: it holds no weights", checkpoint.name());
+  if (!checkpoint.origin.selection.empty() && sets.front().path.empty())
+    return std::move(sets.front());
   const auto equals_first = [&](const WeightSet& set) {
     return are_equal(sets.front(), set, sameness, run);
   };

@@ -1,0 +1,158 @@
+#include "ckpt/convert.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "ckpt/weights.h"
+#include "formats/hub_folder.h"
+#include "formats/json_file.h"
+#include "io/output_file.h"
+#include "ops/storages.h"
+#include "ops/surgery.h"
+
+namespace ckpt {
+namespace {
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+/// The dtype of all floating weights, if they have one.
+std::optional<DType> common_floating_dtype(const Checkpoint& checkpoint) {
+  std::optional<DType> common;
+  for (const Entry& entry : list_tensors(checkpoint.root())) {
+    const DType dtype = entry.node()->tensor.dtype;
+    if (!is_floating(dtype)) continue;
+    if (common && common != dtype) return std::nullopt;
+    common = dtype;
+  }
+  return common;
+}
+
+/// `from_pretrained` loads in the dtype that the configuration names, so it must follow a cast.
+void update_config(SourcePtr& config, DType dtype) {
+  using Json = nlohmann::ordered_json;
+  with_json<Json>(config, "config.json", [&](Json json) {
+    bool changed = false;
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      if (!json.contains(key) || !json[key].is_string() || json[key] == name(dtype)) continue;
+      json[key] = name(dtype);
+      changed = true;
+    }
+    if (changed) config = memory_source(json.dump(2) + "\n");
+  });
+}
+
+void write_directory(const Checkpoint& checkpoint, const std::filesystem::path& output,
+                     const ConvertOptions& options, std::vector<Remark>& remarks) {
+  std::map<std::string, SourcePtr> companions = hub::companions_of(checkpoint.origin);
+  const std::optional<DType> dtype = common_floating_dtype(checkpoint);
+  // No model computes in float8.
+  if (companions.contains("config.json") && dtype && width(*dtype) > 1) {
+    naming(checkpoint.origin.file, [&] { update_config(companions["config.json"], *dtype); });
+  }
+  save_shards(checkpoint, output, *options.shard_bytes, companions,
+              {.replace = options.replace, .run = options.run});
+  for (const auto& [name, bytes] : companions)
+    remarks.push_back({"copied", name, "from beside the weights"});
+}
+
+}  // namespace
+
+DType floating_dtype(const std::string& name) {
+  static const std::map<std::string, std::string> kShortNames{
+      {"bf16", "bfloat16"}, {"fp16", "float16"},  {"f16", "float16"},   {"half", "float16"},
+      {"fp32", "float32"},  {"f32", "float32"},   {"float", "float32"}, {"fp64", "float64"},
+      {"f64", "float64"},   {"double", "float64"}};
+  std::string full = lower_case(name).substr(name.starts_with("torch.") ? 6 : 0);
+  if (kShortNames.contains(full)) full = kShortNames.at(full);
+  const std::optional<DType> dtype = dtype_named(full);
+  if (!dtype || !is_floating(*dtype)) {
+    fail(Fault::usage,
+         "{} is not a floating dtype, which are float64, float32, float16, bfloat16, "
+         "float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz and float8_e8m0fnu",
+         name);
+  }
+  return *dtype;
+}
+
+std::uint64_t parse_size(const std::string& text) {
+  static const std::map<std::string, double> kUnits{
+      {"", 1},         {"b", 1},        {"k", 1e3},      {"m", 1e6},     {"g", 1e9},
+      {"t", 1e12},     {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
+      {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  double number = 0;
+  std::string unit =
+      lower_case(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
+  std::erase(unit, ' ');
+  const double bytes = kUnits.contains(unit) ? number * kUnits.at(unit) : 0;
+  if (!(bytes >= 1 && bytes < 0x1p63))
+    fail(Fault::usage, "{} is not a size such as 5GB or 500MiB", text);
+  return static_cast<std::uint64_t>(bytes);
+}
+
+std::size_t cast_weights(Checkpoint& checkpoint, DType dtype, std::vector<Remark>& remarks) {
+  std::size_t floating = 0;
+  std::vector<Entry> chosen;
+  for (WeightSet& set : find_weight_sets(checkpoint.root())) {
+    for (Entry& entry : set.tensors) {
+      const TensorNode& node = *entry.node();
+      if (!is_floating(node.tensor.dtype)) continue;
+      ++floating;
+      entry.path = join_path(set.path, entry.path);
+      if (node.tensor.dtype == dtype) continue;
+      if (node.special)
+        remarks.push_back(
+            {"not-cast", entry.path, fmt::format("a {} tensor", name(node.special->layout))});
+      if (!node.special) chosen.push_back(std::move(entry));
+    }
+  }
+  replace_tensors(checkpoint.arena(), chosen, [&](const Entry& entry) {
+    return cast(entry.node()->tensor, dtype, checkpoint.origin.file + ": " + entry.path);
+  });
+  return floating;
+}
+
+std::vector<std::string> fit_format(Checkpoint& checkpoint, Format format, const RunOptions& run) {
+  if (format == Format::safetensors) return keep_one_weight_set(checkpoint, run);
+  std::vector<std::string> left_out;
+  for (const auto& [key, text] : checkpoint.metadata) {
+    if (key != "format") left_out.push_back("__metadata__." + key);
+  }
+  return left_out;
+}
+
+std::vector<Remark> convert(Checkpoint& checkpoint, const std::filesystem::path& output,
+                            const ConvertOptions& options) {
+  check_keeps_rest(checkpoint, output);
+  if (options.shard_bytes && format_for(output) == Format::safetensors) {
+    fail(Fault::usage,
+         "{}: sharded output is a directory, so its name should not end in .safetensors",
+         output.string());
+  }
+  if (!options.shard_bytes) check_writable(output, options.replace);
+  const Format format = options.shard_bytes ? Format::safetensors : format_for(output);
+  std::vector<Remark> remarks;
+  for (std::string& path : fit_format(checkpoint, format, options.run)) {
+    remarks.push_back({"left-out", std::move(path),
+                       format == Format::safetensors ? "safetensors holds one set of weights"
+                                                     : "PyTorch's format has no place for it"});
+  }
+  if (options.cast || options.weights_only) {
+    const StorageUse use(checkpoint.root());
+    if (options.cast) cast_weights(checkpoint, *options.cast, remarks);
+    if (options.weights_only && format != Format::safetensors)
+      naming(checkpoint.name(), [&] { make_weights_only(checkpoint, remarks); });
+    use.trim_vacated(checkpoint.root());
+  }
+  if (options.shard_bytes) {
+    write_directory(checkpoint, output, options, remarks);
+  } else {
+    save(checkpoint, output, {.replace = options.replace, .run = options.run});
+  }
+  return remarks;
+}
+
+}  // namespace ckpt
