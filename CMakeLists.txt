@@ -27,6 +27,19 @@ find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 add_subdirectory(lib)
+
+# ckpt::torch is built if an enclosing project has found Torch, or if LibTorch_ROOT says where it is.
+if(TARGET torch)
+  set(CKPT_TORCH_TARGET torch)
+elseif(LibTorch_ROOT)
+  list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+  find_package(LibTorch REQUIRED)
+  set(CKPT_TORCH_TARGET LibTorch::cpu)
+endif()
+if(CKPT_TORCH_TARGET)
+  add_subdirectory(lib/torch)
+endif()
+
 if(CKPT_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -7,12 +7,12 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
             libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev
-SOURCES = $(shell find lib tools tests -name '*.cc' -o -name '*.h')
+SOURCES = $(shell find lib tools tests docs -name '*.cc' -o -name '*.h')
 
 export CKPT_BIN := $(abspath $(BUILD))/bin
 export PATH := $(CKPT_BIN):$(PATH)
 
-.PHONY: all packages tools demo test lint bench install clean
+.PHONY: all packages tools with-torch demo test lint bench install clean
 
 all: $(BUILD)/CMakeCache.txt
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -37,11 +37,16 @@ $(VENV)/%.installed: %/requirements.txt | $(PYTHON)
 	$(PYTHON) -m pip install --progress-bar off -r $<
 	touch $@
 
-test: all $(VENV)/tests.installed
+# From here on, `make` builds ckpt::torch too, against the PyTorch that the tests use.
+with-torch: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
+	cmake -S . -B $(BUILD) -DLibTorch_ROOT=$(abspath $(VENV))/lib/$$(ls $(VENV)/lib)/site-packages/torch
+
+test: with-torch
+	$(MAKE) --no-print-directory all
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(PYTHON) -m pytest
 
-lint: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
+lint: with-torch
 	@scripts/install-packages clang-format clang-tidy
 	clang-format --dry-run --Werror $(SOURCES)
 	$(PYTHON) -m ruff check
@@ -49,7 +54,7 @@ lint: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
 	$(PYTHON) -m mypy
 	printf '%s\n' $(filter %.cc,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p $(BUILD)
 
-bench: all $(VENV)/tests.installed $(VENV)/bench.installed
+bench: tools $(VENV)/tests.installed $(VENV)/bench.installed
 	@scripts/install-packages xxhash time
 	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
 

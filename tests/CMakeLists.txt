@@ -1,12 +1,29 @@
 find_package(doctest 2.4 REQUIRED)
 find_package(ZLIB REQUIRED)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
-add_executable(ckpt-unit-tests ${unit_sources})
-set_target_properties(ckpt-unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(ckpt-unit-tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/src)
-target_compile_definitions(ckpt-unit-tests PRIVATE
+# Only the tools go to bin/.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_compile_options(-O1)
+
+add_library(ckpt-test-main STATIC unit/main.cc)
+target_include_directories(ckpt-test-main PUBLIC unit ${PROJECT_SOURCE_DIR}/lib/src)
+target_compile_definitions(ckpt-test-main PUBLIC
   CKPT_TESTDATA="${PROJECT_SOURCE_DIR}/testdata" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-target_compile_options(ckpt-unit-tests PRIVATE -O1)
-target_link_libraries(ckpt-unit-tests PRIVATE ckpt doctest::doctest fmt::fmt ZLIB::ZLIB)
+target_link_libraries(ckpt-test-main PUBLIC ckpt doctest::doctest fmt::fmt)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cc)
+add_executable(ckpt-unit-tests ${unit_sources})
+target_link_libraries(ckpt-unit-tests PRIVATE ckpt-test-main ZLIB::ZLIB)
 add_test(NAME unit COMMAND ckpt-unit-tests)
+
+add_executable(strip_head ${PROJECT_SOURCE_DIR}/docs/examples/strip_head.cc)
+target_link_libraries(strip_head PRIVATE ckpt::ckpt)
+
+if(TARGET ckpt::torch)
+  add_executable(ckpt-torch-tests torch/bridge_test.cc)
+  target_link_libraries(ckpt-torch-tests PRIVATE ckpt-test-main ckpt::torch)
+  add_test(NAME torch COMMAND ckpt-torch-tests)
+
+  add_executable(predict ${PROJECT_SOURCE_DIR}/docs/examples/predict.cc)
+  target_link_libraries(predict PRIVATE ckpt::torch)
+endif()
