@@ -202,7 +202,7 @@ def test_renaming_puts_named_optimizer_state_out_of_step():
         (["--keep", "absent"], "matches nothing"),
         (["--select", "head.*", 0, "0,3"], "index 3 is out of range for model.head.weight"),
         (["--select", "head.*", 1, "0"], "dimension 1 is out of range for model.head.bias"),
-        (["--select", "head.*", 0, "a"], "not a whole number"),
+        (["--select", "head.*", 0, "0 1"], "not a whole number"),
         (["--reshape", "head.weight", "5,-1"], "cannot become"),
         (["--pad", "head.bias", 0, 2], "already"),
         (["--split", "head", 0, "a,b"], "does not divide"),
@@ -294,3 +294,53 @@ def test_a_killed_edit_in_place_leaves_the_original():
     before = digest("a")
     kill_while_writing(signal.SIGKILL, "edit", "a", "--drop", "small", "-i")
     assert digest("a") == before and os.listdir() == ["a"]
+
+
+def test_in_place_on_a_folder_touches_only_what_it_read():
+    shutil.copytree(CORPUS / "hf_sharded_safetensors", "hub")
+    Path("hub/pytorch_model.bin").write_text("precious")
+    for shard in Path("hub").glob("*.safetensors"):
+        shard.chmod(0o600)
+    run("edit", "hub", "--drop", "lm_head.*", "-i")
+    assert Path("hub/pytorch_model.bin").read_text() == "precious"
+    assert {shard.stat().st_mode & 0o777 for shard in Path("hub").glob("*.safetensors")} == {0o600}
+    assert "outside" in run("edit", ".", "--normalize", "-i", cwd="hub", status=2).stderr
+    assert (
+        "lose"
+        in run("convert", "hub", "-fo", min(Path("hub").glob("*.safetensors")), status=2).stderr
+    )
+    Path("hub/model.safetensors.index.json").rename("hub/my.index.json")
+    run("edit", "hub/my.index.json", "--normalize", "-i", status=2)
+
+    run("convert", CORPUS / "hf_sharded_safetensors", "--shard-size", "1GB", "-o", "one")
+    run("edit", "one", "--cast", "float32", "-i")
+    assert json.loads(Path("one/config.json").read_text())["dtype"] == "float32"
+
+
+def test_what_refers_to_a_changed_parameter_follows():
+    model = nn.ModuleDict({"rnn": nn.LSTM(64, 64), "head": nn.Linear(2, 2)})
+    out = edited(
+        {"model": model, "optimizer": torch.optim.Adam(model.parameters())}, "--cast", "bf16"
+    )
+    assert out["optimizer"].param_groups[0]["params"][-1] is out["model"].head.bias
+    assert os.path.getsize("out.pt") < 0.6 * os.path.getsize("in.pt")
+    assert "out of step" in run("edit", "in.pt", "--select", "head.*", 0, "0", "-n").stderr
+    run("edit", "in.pt:model", "--drop", "rnn.*", "-fo", "out.pt")
+    assert os.path.getsize("out.pt") < 10_000
+
+
+def test_a_shared_container_changes_only_where_it_is_named():
+    betas, settings = (0.9, 0.99), {"lr": 1, "wd": 2}
+    value = {"a": [betas, betas], "now": settings, "first": settings}
+    out = edited(value, "--set", "a.0.0", "0.5", "--drop", "now.lr")
+    assert out == {"a": [(0.5, 0.99), betas], "now": {"wd": 2}, "first": settings}
+    layer = nn.Linear(2, 2)
+    torch.save(nn.ModuleDict({"a": layer, "b": layer}), "a.pt")
+    assert "b.bias changes too" in run("edit", "a.pt", "--drop", "a.bias", "-n").stderr
+
+
+def test_what_lies_beside_flat_weights_is_not_a_weight():
+    beside = {"epoch": 3, 5: "five", "train.loss": 0.5, "rng_state": torch.get_rng_state()}
+    state = dict(models.detector().state_dict())
+    assert_same(models.prefixed("m.", state) | beside, edited(state | beside, "--add-prefix", "m"))
+    assert_same(state, edited(state | beside, "--only-weights"))

@@ -195,3 +195,32 @@ def test_any_input_takes_a_graft(base):
     run("verify", "--strict", "out.pt", "--base", CORPUS / base, "--donor", "donor.pt")
     out = load("out.pt")
     assert torch.equal(out.get("model", out)["head.bias"], donor["head.bias"])
+
+
+def quantized_model():
+    model = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4))
+    return torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+
+
+@pytest.mark.parametrize(
+    "save", [torch.save, lambda model, path: torch.jit.script(model).save(path)]
+)
+def test_the_packed_weights_of_quantized_layers_count(save):
+    model = quantized_model()
+    save(model, "a.pt")
+    save(quantized_model(), "b.pt")
+    assert digest("a.pt") != digest("b.pt")
+    run("diff", "a.pt", "b.pt", status=1)
+    run("convert", "a.pt", "--weights-only", "-o", "out.pt")
+    tensors = [t for _, t in expect.walk(torch.load("out.pt", weights_only=True))]
+    assert any(t.is_quantized and torch.equal(t, model[1].weight()) for t in tensors)
+
+
+def test_a_cast_leaves_quantized_layers():
+    state = quantized_model().state_dict()
+    torch.save(state, "a.pt")
+    assert [row[0] for row in records("convert", "a.pt", "--cast", "fp16", "-o", "out.pt")] == [
+        "not-cast"
+    ] * 2
+    state.update({key: state[key].half() for key in ("0.weight", "0.bias")})
+    assert_same(state, load("out.pt"))

@@ -107,7 +107,8 @@ void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
 
 /// Writes a flat dict of dense tensors as a Hugging Face directory, whole or not at all:
 /// safetensors files with up to `shard_bytes` of data, their index, and `companions`, from name to
-/// content. Of a directory that it replaces, all but the old weights and those files is kept.
+/// content. Of a directory that it replaces, all but the old safetensors weights and those files is
+/// kept.
 void save_shards(const Checkpoint& checkpoint, const std::filesystem::path& directory,
                  std::uint64_t shard_bytes, const std::map<std::string, SourcePtr>& companions = {},
                  const SaveOptions& options = {});

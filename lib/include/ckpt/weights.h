@@ -21,7 +21,7 @@ struct WeightSet {
 /// In file order. No tensor's path is in two of them.
 std::vector<WeightSet> find_weight_sets(Value& root);
 
-/// Null unless `value` is an optimizer's state dict.
+/// Null unless `value` is an optimizer or its state dict.
 const Value* param_groups_of(Value value);
 
 /// The weight set that was selected, or the only one, or one of several that are equal. Otherwise

@@ -54,6 +54,11 @@ void for_each_module_child(const Object& module, const Visit& visit) {
       if (is_saved && !entry.value.is(Value::Kind::none)) visit(entry.key, entry.value);
     }
   }
+  // A quantized layer packs its weights into one of these.
+  for (Object::Entry& entry : module.state().object()->entries) {
+    const Object* attribute = entry.value.object();
+    if (attribute != nullptr && is_named(*attribute, "ScriptObject")) visit(entry.key, entry.value);
+  }
 }
 
 class Walker {

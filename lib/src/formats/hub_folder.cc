@@ -6,6 +6,7 @@
 
 #include "ckpt/tree.h"
 #include "core/fail.h"
+#include "formats/json_file.h"
 #include "formats/readers.h"
 #include "io/file.h"
 #include "io/temporaries.h"
@@ -113,6 +114,27 @@ std::map<std::string, SourcePtr> companions_of(const Origin& origin) {
     if (stays_within(folder, folder / name)) files[name] = open_file(folder / name);
   }
   return files;
+}
+
+SourcePtr updated_config(const Checkpoint& checkpoint,
+                         const std::map<std::string, SourcePtr>& companions) {
+  std::set<DType> dtypes;
+  for (const Entry& entry : list_tensors(checkpoint.root())) {
+    if (is_floating(entry.node()->tensor.dtype)) dtypes.insert(entry.node()->tensor.dtype);
+  }
+  // No model computes in float8.
+  if (!companions.contains("config.json") || dtypes.size() != 1 || width(*dtypes.begin()) == 1)
+    return nullptr;
+  using Json = nlohmann::ordered_json;
+  return with_json<Json>(companions.at("config.json"), checkpoint.origin.file + ": config.json",
+                         [&](const Json& old) {
+                           Json json = old;
+                           for (const char* key : {"dtype", "torch_dtype"}) {
+                             if (json.contains(key) && json[key].is_string())
+                               json[key] = name(*dtypes.begin());
+                           }
+                           return json == old ? nullptr : memory_source(json.dump(2) + "\n");
+                         });
 }
 
 }  // namespace hub

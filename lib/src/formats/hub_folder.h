@@ -23,4 +23,9 @@ std::string weights_stem(const std::string& name);
 /// The configuration and tokenizer files beside a checkpoint that is, or is in, a model folder.
 std::map<std::string, SourcePtr> companions_of(const Origin& origin);
 
+/// `from_pretrained` loads in the dtype that `config.json` names. This is that one of `companions`
+/// with the dtype that the weights now have, or null if it needs no change.
+SourcePtr updated_config(const Checkpoint& checkpoint,
+                         const std::map<std::string, SourcePtr>& companions);
+
 }  // namespace ckpt::hub

@@ -61,6 +61,9 @@ bool is_safetensors(std::string_view head) {
 
 void read_path(const std::string& name, Checkpoint& into) {
   if (std::filesystem::is_directory(name)) return read_directory(name, into);
+  const std::filesystem::path path(name);
+  if (path.filename() == ".metadata" || path.extension() == ".distcp")
+    fail(Fault::usage, "it is a part of a distributed checkpoint; name its directory");
   const SourcePtr file = open_file(name);
   const std::string head = head_of(*file);
   const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");

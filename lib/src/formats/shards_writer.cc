@@ -2,7 +2,6 @@
 
 #include "ckpt/checkpoint.h"
 #include "ckpt/tree.h"
-#include "core/bytes.h"
 #include "core/fail.h"
 #include "formats/hub_folder.h"
 #include "formats/writers.h"
@@ -12,12 +11,6 @@ namespace ckpt {
 namespace {
 
 namespace fs = std::filesystem;
-
-void write_whole(const fs::path& path, const std::string& bytes) {
-  OutputFile file(path, false);
-  file.write(0, bytes_of(bytes));
-  file.commit();
-}
 
 /// In order, and a tensor that is larger than a shard gets one of its own.
 std::vector<std::vector<Entry>> split(std::vector<Entry> entries, std::uint64_t shard_bytes) {
@@ -79,11 +72,13 @@ void save_shards(const Checkpoint& checkpoint, const fs::path& directory, std::u
   if (shards.size() > 1) {
     const nlohmann::json index{{"metadata", {{"total_size", total}}},
                                {"weight_map", std::move(weight_map)}};
-    write_whole(output.staging() / (stem + ".safetensors.index.json"), index.dump(2) + "\n");
+    write_file(output.staging() / (stem + ".safetensors.index.json"), index.dump(2) + "\n", false);
   }
   for (const auto& [name, bytes] : companions)
-    write_whole(output.staging() / name, read_all(bytes));
-  output.commit([&](const std::string& name) { return hub::weights_stem(name) != stem; });
+    write_file(output.staging() / name, read_all(bytes), false);
+  output.commit([&](const std::string& name) {
+    return hub::weights_stem(name) != stem || name.find(".safetensors") == std::string::npos;
+  });
 }
 
 }  // namespace ckpt

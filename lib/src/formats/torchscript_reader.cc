@@ -33,13 +33,18 @@ class StateCollector {
   void collect(const Object& module, const std::string& path, std::size_t depth) {
     const Global* type = module.callable.global();
     const std::vector<std::string>* saved = type != nullptr ? saved_attributes(*type) : nullptr;
+    Object* attributes = module.state().object();
+    // A quantized layer packs its weights into a state of its own making. They have no names, but
+    // leaving them out would make different models look the same.
+    const bool is_packed = type != nullptr && type->module.starts_with("__torch__") &&
+                           module.state().is(Value::Kind::tuple);
+    if (is_packed && depth > 0) return add_packed(module.state(), path);
     if (saved == nullptr) return;
     path_bytes_ += path.size();
     if (depth > limits::kNesting || ++modules_ > limits::kRepeatedValues / 4 ||
         path_bytes_ > limits::kRepeatedPathBytes) {
       fail(Fault::unsupported, "its modules nest or repeat past the limit");
     }
-    Object* attributes = module.state().object();
     if (attributes == nullptr && !saved->empty()) {
       fail(Fault::unsupported, "the module {} restores its weights by running its own code",
            type->qualified());
@@ -61,6 +66,13 @@ class StateCollector {
   }
 
  private:
+  void add_packed(Value state, const std::string& path) {
+    std::size_t count = 0;
+    for_each_data_slot(state, [&](const Value& slot) {
+      state_.object()->add(arena_, join_path(path, std::to_string(count++)), slot);
+    });
+  }
+
   /// Null unless the class is a module.
   const std::vector<std::string>* saved_attributes(const Global& type) {
     // Classes that are bound from C++ have no code here.

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include <cstdio>
+#include <vector>
 
 #include "core/fail.h"
 #include "io/temporaries.h"
@@ -26,6 +27,10 @@ OutputDirectory::OutputDirectory(const fs::path& path, bool replace)
   if (fs::is_directory(path)) {
     if (!replace && !fs::is_empty(path)) fail_exists(path);
     path_ = fs::canonical(path);
+    if ((fs::current_path().string() + "/").starts_with(path_.string() + "/")) {
+      fail(Fault::usage, "{}: the working directory cannot be replaced; run this from outside it",
+           path.string());
+    }
   } else if (fs::exists(fs::symlink_status(path))) {
     fail(Fault::usage, "{}: is not a directory, so it is not replaced by one", path.string());
   } else if (!path.has_filename()) {
@@ -52,10 +57,19 @@ void OutputDirectory::commit(const std::function<bool(const std::string& name)>&
   const bool exchanges = fs::is_directory(path_) && !fs::is_empty(path_);
   if (exchanges) {
     if (!replace_) fail_exists(path_);
+    // The new files are no more open to others than those that they replace.
+    const std::vector<fs::path> written(fs::directory_iterator(staging_), {});
+    fs::perms allowed = fs::perms::all;
     for (const fs::directory_entry& old : fs::directory_iterator(path_)) {
       const fs::path name = old.path().filename();
-      if (keeps(name) && !fs::exists(staging_ / name)) link_tree(old, staging_ / name);
+      if (keeps(name) && !fs::exists(staging_ / name)) {
+        link_tree(old, staging_ / name);
+      } else if (old.is_regular_file()) {
+        allowed &= old.status().permissions();
+      }
     }
+    for (const fs::path& file : written)
+      fs::permissions(file, fs::status(file).permissions() & (allowed | fs::perms::owner_all));
   }
   sync_directory(staging_);
   if (::renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, path_.c_str(),

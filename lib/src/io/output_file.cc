@@ -96,6 +96,12 @@ void OutputFile::commit() {
   sync_directory(parent_of(path_));
 }
 
+void write_file(const fs::path& path, std::string_view bytes, bool replace) {
+  OutputFile file(path, replace);
+  file.write(0, bytes_of(bytes));
+  file.commit();
+}
+
 void WriteCombiner::write(std::uint64_t offset, Bytes bytes) {
   constexpr std::size_t kLargeWrite = 64 << 10;
   constexpr std::size_t kMostHeld = 256 << 10;

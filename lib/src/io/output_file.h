@@ -39,6 +39,9 @@ class OutputFile {
   std::filesystem::path temporary_;
 };
 
+/// An `OutputFile` with these bytes.
+void write_file(const std::filesystem::path& path, std::string_view bytes, bool replace);
+
 /// Joins one thread's small, adjacent writes into large ones.
 class WriteCombiner {
  public:

@@ -67,8 +67,8 @@ Taps taps_for(std::int64_t index, std::int64_t from, std::int64_t to) {
   const float scale = static_cast<float>(from) / static_cast<float>(to);
   const float widening = std::max(scale, 1.0F);
   const auto centre = static_cast<float>(scale * (static_cast<double>(index) + 0.5));
-  Taps taps{std::max<std::int64_t>(static_cast<std::int64_t>(centre - 2 * widening + 0.5), 0)};
-  const std::int64_t end = std::min(static_cast<std::int64_t>(centre + 2 * widening + 0.5), from);
+  Taps taps{std::max<std::int64_t>(std::lround(centre - 2 * widening), 0)};
+  const std::int64_t end = std::min<std::int64_t>(std::lround(centre + 2 * widening), from);
   for (std::int64_t at = taps.first; at < end; ++at) {
     const float x = std::abs((static_cast<float>(at) - centre + 0.5F) / widening);
     taps.weights.push_back(x < 1   ? (1.5F * x - 2.5F) * x * x + 1

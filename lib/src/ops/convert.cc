@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <set>
 
 #include "ckpt/weights.h"
+#include "core/fail.h"
 #include "formats/hub_folder.h"
-#include "formats/json_file.h"
 #include "io/output_file.h"
 #include "ops/storages.h"
 #include "ops/surgery.h"
@@ -19,40 +20,26 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-/// The dtype of all floating weights, if they have one.
-std::optional<DType> common_floating_dtype(const Checkpoint& checkpoint) {
-  std::optional<DType> common;
-  for (const Entry& entry : list_tensors(checkpoint.root())) {
-    const DType dtype = entry.node()->tensor.dtype;
-    if (!is_floating(dtype)) continue;
-    if (common && common != dtype) return std::nullopt;
-    common = dtype;
-  }
-  return common;
+std::string layer_of(const std::string& key) {
+  return key.substr(0, std::min(key.find("_packed_params"), key.rfind('.') + 1));
 }
 
-/// `from_pretrained` loads in the dtype that the configuration names, so it must follow a cast.
-void update_config(SourcePtr& config, DType dtype) {
-  using Json = nlohmann::ordered_json;
-  with_json<Json>(config, "config.json", [&](Json json) {
-    bool changed = false;
-    for (const char* key : {"dtype", "torch_dtype"}) {
-      if (!json.contains(key) || !json[key].is_string() || json[key] == name(dtype)) continue;
-      json[key] = name(dtype);
-      changed = true;
-    }
-    if (changed) config = memory_source(json.dump(2) + "\n");
-  });
+/// Their kernels take the scale and the bias only as float32.
+std::set<std::string> quantized_layers(const WeightSet& set) {
+  std::set<std::string> layers;
+  for (const Entry& entry : set.tensors) {
+    const Special* special = entry.node()->special.get();
+    if (special != nullptr && special->layout == Special::Layout::quantized)
+      layers.insert(layer_of(entry.path));
+  }
+  return layers;
 }
 
 void write_directory(const Checkpoint& checkpoint, const std::filesystem::path& output,
                      const ConvertOptions& options, std::vector<Remark>& remarks) {
   std::map<std::string, SourcePtr> companions = hub::companions_of(checkpoint.origin);
-  const std::optional<DType> dtype = common_floating_dtype(checkpoint);
-  // No model computes in float8.
-  if (companions.contains("config.json") && dtype && width(*dtype) > 1) {
-    naming(checkpoint.origin.file, [&] { update_config(companions["config.json"], *dtype); });
-  }
+  if (const SourcePtr config = hub::updated_config(checkpoint, companions))
+    companions["config.json"] = config;
   save_shards(checkpoint, output, *options.shard_bytes, companions,
               {.replace = options.replace, .run = options.run});
   for (const auto& [name, bytes] : companions)
@@ -97,8 +84,10 @@ std::size_t cast_weights(Checkpoint& checkpoint, DType dtype, std::vector<Remark
   std::size_t floating = 0;
   std::vector<Entry> chosen;
   for (WeightSet& set : find_weight_sets(checkpoint.root())) {
+    const std::set<std::string> quantized = quantized_layers(set);
     for (Entry& entry : set.tensors) {
       const TensorNode& node = *entry.node();
+      const bool is_quantized = !quantized.empty() && quantized.contains(layer_of(entry.path));
       if (!is_floating(node.tensor.dtype)) continue;
       ++floating;
       entry.path = join_path(set.path, entry.path);
@@ -106,10 +95,12 @@ std::size_t cast_weights(Checkpoint& checkpoint, DType dtype, std::vector<Remark
       if (node.special)
         remarks.push_back(
             {"not-cast", entry.path, fmt::format("a {} tensor", name(node.special->layout))});
-      if (!node.special) chosen.push_back(std::move(entry));
+      if (!node.special && is_quantized)
+        remarks.push_back({"not-cast", entry.path, "part of a quantized layer"});
+      if (!node.special && !is_quantized) chosen.push_back(std::move(entry));
     }
   }
-  replace_tensors(checkpoint.arena(), chosen, [&](const Entry& entry) {
+  replace_tensors(checkpoint, chosen, [&](const Entry& entry) {
     return cast(entry.node()->tensor, dtype, checkpoint.origin.file + ": " + entry.path);
   });
   return floating;

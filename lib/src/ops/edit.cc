@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "ckpt/text.h"
-#include "formats/hub_folder.h"
 #include "formats/json_file.h"
 #include "io/file.h"
 #include "io/output_file.h"
-#include "io/temporaries.h"
 #include "ops/editor.h"
+#include "ops/in_place.h"
 #include "ops/storages.h"
 #include "ops/surgery.h"
 
@@ -105,44 +104,6 @@ void warn_of_stale_optimizers(Editor& editor) {
   });
 }
 
-/// Replaces the input by its edited self, in its own format, unless that would lose something.
-void save_in_place(Checkpoint& checkpoint, EditReport& report, const RunOptions& run) {
-  const Origin& origin = checkpoint.origin;
-  const auto refuse = [&](std::string_view why) {
-    fail(Fault::usage, "{}: -i {}; use -o", origin.file, why);
-  };
-  if (report.flattened_module) refuse("would replace the pickled module by its state dict");
-  const bool is_safetensors =
-      origin.format == Format::safetensors || origin.format == Format::shards;
-  if (!is_safetensors && origin.format != Format::torch_zip &&
-      origin.format != Format::torch_legacy && origin.format != Format::torch_tar) {
-    refuse(fmt::format("cannot write its format ({})", name(origin.format)));
-  }
-  if (is_safetensors &&
-      std::ranges::any_of(list_values(checkpoint.root()),
-                          [&](const Entry& entry) { return entry.node() == nullptr; })) {
-    refuse("cannot store anything but tensors in safetensors");
-  }
-  if (origin.format == Format::shards) {
-    std::uint64_t largest = 0;
-    for (const std::filesystem::path& shard : origin.members) {
-      if (shard.extension() != ".safetensors" || hub::weights_stem(shard.filename()).empty())
-        refuse("rewrites only safetensors shards that have their usual names");
-      largest = std::max<std::uint64_t>(largest, std::filesystem::file_size(shard));
-    }
-    convert(checkpoint, parent_of(origin.members.at(0)),
-            {.shard_bytes = largest, .replace = true, .run = run});
-    return;
-  }
-  if (origin.format != Format::torch_zip && !is_safetensors)
-    report.warnings.push_back(fmt::format("{} is now in PyTorch's zip format", origin.file));
-  save(checkpoint,
-       origin.members.empty() ? std::filesystem::path(origin.file) : origin.members.front(),
-       {.replace = true,
-        .format = is_safetensors ? Format::safetensors : Format::torch_zip,
-        .run = run});
-}
-
 }  // namespace
 
 std::vector<EditKind> edit_kinds() {
@@ -204,6 +165,7 @@ EditReport edit(const std::string& argument, const std::vector<Edit>& edits,
   const auto [file, path] = split_argument(argument);
   Checkpoint checkpoint = open(options.in_place ? file : argument);
   EditReport report = apply_edits(checkpoint, edits, options.run, options.in_place ? path : "");
+  if (options.in_place) check_in_place(checkpoint, report);
   if (options.dry_run) {
     report.changes =
         diff(open(options.in_place ? file : argument), checkpoint, {.run = options.run}).changes;

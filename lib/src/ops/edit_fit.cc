@@ -39,7 +39,7 @@ class Fitter {
       const Entry* target = target_of_[i];
       if (node == nullptr) {
         kept.push_back({entry.is_weight ? renamed(entry.key) : entry.key, entry.value, entry.key,
-                        entry.is_weight});
+                        entry.is_weight, entry.stored_key});
       } else if (target == nullptr) {
         remarks.push_back(
             {"unexpected", path_of(entry.key), "dropped: the model has no place for it"});
@@ -113,6 +113,7 @@ class Fitter {
     const Fit& best = fits.front();
     if (fits.size() > 1) {
       std::vector<std::string> choices;
+      choices.reserve(fits.size());
       for (const Fit& fit : fits) choices.push_back(fmt::format("{}* -> {}*", fit.from, fit.to));
       choices.resize(std::min<std::size_t>(choices.size(), 20));
       throw Error(Fault::refused,

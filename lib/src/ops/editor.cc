@@ -34,20 +34,37 @@ std::unordered_set<std::string> modules_with(const Elements& elements, KeyOf key
   return modules;
 }
 
+/// Containers too, but the root only if it is none.
+std::vector<Entry> all_values(Value& root) {
+  if (!is_container(root)) return list_values(root);
+  std::vector<Entry> all;
+  walk(root, [&](const Entry& entry) {
+    if (entry.slot != &root) all.push_back(entry);
+    return Walk::enter;
+  });
+  return all;
+}
+
 /// A flat state dict's entries are its own. Nested dicts and modules are flattened.
 std::vector<Keyed> entries_of(const WeightSet& set) {
   std::unordered_set<const Value*> weights;
-  for (const Entry& entry : set.tensors) weights.insert(entry.slot);
+  std::unordered_set<std::string_view> parts;
+  for (const Entry& entry : set.tensors) {
+    weights.insert(entry.slot);
+    parts.insert(std::string_view(entry.path).substr(0, entry.path.find('.') + 1));
+  }
   std::vector<Keyed> entries;
   for_each_child(*set.slot, [&](Value key_value, Value& child) {
     const std::string key = key_text(key_value);
-    if (child.tensor() != nullptr || key.find('.') != std::string::npos || key == "_extra_state")
+    const std::string_view part = std::string_view(key).substr(0, key.find('.') + 1);
+    if (weights.contains(&child) || key.ends_with("_extra_state") ||
+        (!part.empty() && parts.contains(part)))
       return entries.push_back({key, child, key});
     const std::vector<Entry> leaves = list_values(child);
-    if (std::ranges::none_of(leaves,
-                             [&](const Entry& leaf) { return weights.contains(leaf.slot); })) {
-      if (!is_module(child)) entries.push_back({key, child, key, false});
-      return;
+    if (!is_module(child) && std::ranges::none_of(leaves, [&](const Entry& leaf) {
+          return weights.contains(leaf.slot);
+        })) {
+      return entries.push_back({key, child, key, false, key_value});
     }
     for (const Entry& leaf : leaves)
       entries.push_back({join_path(key, leaf.path), *leaf.slot, join_path(key, leaf.path)});
@@ -85,14 +102,34 @@ std::vector<Object::Entry> renamed_metadata(const Object& metadata, const Weight
 
 }  // namespace
 
-std::vector<Entry> Editor::values_matching(const std::string& glob) const {
-  std::vector<Entry> all;
-  walk(checkpoint.root(), [&](const Entry& entry) {
-    all.push_back(entry);
-    return Walk::enter;
-  });
-  all.front().path = '.';
-  if (is_container(checkpoint.root())) all.erase(all.begin());
+void Editor::separate(const std::string& glob) {
+  const auto bystanders = [&] {
+    const std::vector<Entry> all = all_values(checkpoint.root());
+    const std::vector<Entry> named = matching(checkpoint, all, {glob});
+    std::unordered_map<const Value*, const Entry*> by_slot;
+    std::unordered_set<std::string_view> paths;
+    for (const Entry& entry : named) {
+      by_slot.emplace(entry.slot, &entry);
+      paths.insert(entry.path);
+    }
+    std::vector<std::pair<std::string, std::string>> pairs;
+    for (const Entry& entry : all) {
+      if (by_slot.contains(entry.slot) && !paths.contains(entry.path))
+        pairs.emplace_back(by_slot[entry.slot]->path, entry.path);
+    }
+    return pairs;
+  };
+  const auto shared = bystanders();
+  if (shared.empty()) return;
+  for (const auto& [named, other] : shared) unshare_place(checkpoint, other);
+  for (const auto& [named, other] : bystanders())
+    report.warnings.push_back(
+        fmt::format("{} changes too: it is {} under another name", other, named));
+}
+
+std::vector<Entry> Editor::values_matching(const std::string& glob) {
+  separate(glob);
+  std::vector<Entry> all = all_values(checkpoint.root());
   if (const auto sharers = std::ranges::count(all, glob, &Entry::path); sharers > 1) {
     fail(Fault::usage, "the path is ambiguous: {} values share it", sharers);
   }
@@ -109,6 +146,7 @@ std::vector<Entry> Editor::values_matching(const std::string& glob) const {
 void Editor::change_tensors(
     const std::string& glob,
     const std::function<Tensor(const Tensor&, const std::string&)>& change) {
+  separate(glob);
   const std::vector<Entry> all = list_tensors(checkpoint.root());
   if (std::ranges::count(all, glob, &Entry::path) > 1)
     fail(Fault::usage, "the path is ambiguous: several tensors share it");
@@ -122,7 +160,7 @@ void Editor::change_tensors(
     aliases.add(node, i);
   }
   note_moved(chosen);
-  replace_tensors(checkpoint.arena(), chosen,
+  replace_tensors(checkpoint, chosen,
                   [&](const Entry& entry) { return change(entry.node()->tensor, entry.path); });
   for (const Entry& entry : all) {
     if (const std::size_t* former = aliases.find(*entry.node())) {
@@ -157,7 +195,7 @@ void Editor::store(const WeightSet& set, const std::vector<Keyed>& entries, cons
       fail(Fault::usage, "the keys {} and {} collide: both become {}", other->second->old_key,
            entry.old_key, entry.key);
     }
-    stored.push_back({arena.text(entry.key), entry.value});
+    stored.push_back({entry.stored_key ? *entry.stored_key : arena.text(entry.key), entry.value});
   }
   if (is_module(*set.slot)) {
     report.flattened_module = true;
@@ -244,8 +282,9 @@ std::vector<std::string> split_at(char separator, std::string_view text) {
   std::vector<std::string> parts(1);
   for (const char c : text) {
     if (c == separator) parts.emplace_back();
-    if (c != separator && c != ' ') parts.back() += c;
+    if (c != separator && (c != ' ' || !parts.back().empty())) parts.back() += c;
   }
+  for (std::string& part : parts) part.erase(part.find_last_not_of(' ') + 1);
   return parts;
 }
 

@@ -18,6 +18,8 @@ struct Keyed {
   std::string old_key;
   /// False for what only lies beside the weights, such as the epoch of a flat checkpoint.
   bool is_weight = true;
+  /// The key as the dict had it, which need not be a string. Set for what is not a weight.
+  std::optional<Value> stored_key;
 };
 
 using Renamer = std::function<std::string(const std::string&)>;
@@ -29,7 +31,9 @@ class Editor {
   Editor(Checkpoint& edited, const RunOptions& options) : checkpoint(edited), run(options) {}
 
   /// The values that `glob` matches, but none that lies within another. Throws if there is none.
-  std::vector<Entry> values_matching(const std::string& glob) const;
+  std::vector<Entry> values_matching(const std::string& glob);
+  /// Sees to it that changing what `glob` matches changes no other path, or else warns.
+  void separate(const std::string& glob);
 
   /// Replaces each tensor that `glob` matches. Those that it does not match stay, tied or not.
   void change_tensors(const std::string& glob,

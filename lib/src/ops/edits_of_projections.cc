@@ -55,9 +55,7 @@ std::int64_t groups_in(const Arguments& arguments) {
 
 /// A bias has one dimension, which is the one to cut whichever the weight is cut along.
 std::size_t dimension_of(const Keyed& entry, const std::string& text) {
-  return dense(entry).shape.size() == 1 && integer(text) > 0
-             ? 0
-             : dimension(text, dense(entry), entry.key);
+  return dense(entry).shape.size() == 1 ? 0 : dimension(text, dense(entry), entry.key);
 }
 
 void change_entries(Editor& editor, const std::function<bool(std::vector<Keyed>&)>& change) {

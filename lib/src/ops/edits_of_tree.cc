@@ -144,6 +144,7 @@ void set(Editor& editor, const Arguments& arguments) {
     editor.checkpoint.metadata[path.substr(kMetadata.size())] = value.text();
     return;
   }
+  editor.separate(path);
   Destinations found;
   found.search(editor.checkpoint.root(), path);
   if (found.slots.size() > 1)
@@ -173,13 +174,16 @@ void only_weights(Editor& editor, const Arguments& /*arguments*/) {
 void promote_ema(Editor& editor, const Arguments& /*arguments*/) {
   std::vector<WeightSet> emas;
   std::vector<WeightSet> models;
-  for (const WeightSet& set : find_weight_sets(editor.checkpoint.root())) {
+  const std::vector<WeightSet> sets = find_weight_sets(editor.checkpoint.root());
+  const bool has_ema_set = std::ranges::any_of(sets, keys::names_ema, &WeightSet::path);
+  for (const WeightSet& set : sets) {
     WeightSet ema{set.path, set.slot};
     WeightSet model = ema;
-    // Lightning modules keep theirs in the same dict, under a prefix.
-    const bool has_ema_keys = std::ranges::any_of(set.tensors, [](const Entry& entry) {
-      return keys::names_ema(entry.path.substr(0, entry.path.find('.')));
-    });
+    // Lightning modules and ema-pytorch keep theirs in the same dict, under a prefix.
+    const bool has_ema_keys = (!has_ema_set || keys::names_ema(set.path)) &&
+                              std::ranges::any_of(set.tensors, [](const Entry& entry) {
+                                return keys::names_ema(entry.path.substr(0, entry.path.find('.')));
+                              });
     for (const Entry& entry : set.tensors) {
       const bool is_ema = has_ema_keys ? keys::names_ema(entry.path.substr(0, entry.path.find('.')))
                                        : keys::names_ema(set.path);
@@ -212,7 +216,7 @@ void promote_ema(Editor& editor, const Arguments& /*arguments*/) {
   for (const Entry& entry : models.front().tensors) {
     if (!average_of.contains(entry.slot) && !entry.node()->special) targets.push_back(entry);
   }
-  replace_tensors(editor.checkpoint.arena(), targets, [&](const Entry& entry) {
+  replace_tensors(editor.checkpoint, targets, [&](const Entry& entry) {
     const auto average = average_of.find(entry.slot);
     return average == average_of.end() ? entry.node()->tensor : compacted(average->second->tensor);
   });

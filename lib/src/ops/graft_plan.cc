@@ -210,7 +210,7 @@ class Planner {
     if (!gap) {
       plan_.grafts.push_back({donor, source.path, target.path_of(place), old.slot, *source.slot});
     } else if (!keys::is_batch_counter(source.path)) {
-      plan_.gaps.push_back(*std::move(gap));
+      plan_.gaps.push_back(*gap);
       already_gaps_.insert(old.slot);
     }
     return !gap;

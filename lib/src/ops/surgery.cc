@@ -26,18 +26,26 @@ void copy_containers(Value& slot, Arena& arena, std::unordered_map<const void*, 
     for_each_reference(slot, [&](Value& child) { copy_containers(child, arena, copies); });
 }
 
-void unshare(Checkpoint& checkpoint, const std::string& path) {
+/// Copies the containers that lead to `path`, and shows `arrive` the place there.
+void copy_way_to(Checkpoint& checkpoint, const std::string& path,
+                 const std::function<void(Value&)>& arrive) {
   walk(checkpoint.root(), [&](const Entry& entry) {
-    if (entry.path == path) {
-      std::unordered_map<const void*, Value> copies;
-      copy_containers(*entry.slot, checkpoint.arena(), copies);
-      return Walk::skip;
-    }
     if (entry.slot == &checkpoint.root()) return Walk::enter;
-    if (!path.starts_with(entry.path + ".")) return Walk::skip;
+    if (entry.path == path) arrive(*entry.slot);
+    if (!path.starts_with(entry.path + ".") || is_module(*entry.slot)) return Walk::skip;
     *entry.slot = shallow_copy(*entry.slot, checkpoint.arena());
     return Walk::enter;
   });
+}
+
+/// A recurrent module keeps a list of its weights beside its parameters.
+void forget_in_lists(const Object& module, const TensorNode* node) {
+  for (const Object::Entry& attribute : module.state().object()->entries) {
+    if (attribute.value.object() == nullptr) continue;
+    std::ranges::replace_if(
+        attribute.value.object()->items, [&](Value item) { return item.tensor() == node; },
+        Value());
+  }
 }
 
 template <typename Element, typename SlotOf>
@@ -70,8 +78,9 @@ TensorNode dressed_like(const TensorNode& old, TensorNode data) {
   return data;
 }
 
-void replace_tensors(Arena& arena, const std::vector<Entry>& entries,
+void replace_tensors(Checkpoint& checkpoint, const std::vector<Entry>& entries,
                      const std::function<Tensor(const Entry&)>& change) {
+  Arena& arena = checkpoint.arena();
   AliasIndex aliases;
   std::vector<Value> results;
   for (const Entry& entry : entries) {
@@ -86,7 +95,18 @@ void replace_tensors(Arena& arena, const std::vector<Entry>& entries,
       data = compacted(data, old.tensor.storage->location);
     results.push_back(arena.tensor(dressed_like(old, {.tensor = std::move(data)})));
   }
+  std::unordered_map<const TensorNode*, Value> successors(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    successors.emplace(entries[i].node(), results[i]);
   for (std::size_t i = 0; i < entries.size(); ++i) *entries[i].slot = results[i];
+  std::unordered_set<const Value*> named;
+  for (const Entry& entry : list_tensors(checkpoint.root())) {
+    if (successors.contains(entry.node())) named.insert(entry.slot);
+  }
+  for_each_data_slot(checkpoint.root(), [&](Value& slot) {
+    const auto successor = successors.find(slot.tensor());
+    if (successor != successors.end() && !named.contains(&slot)) slot = successor->second;
+  });
 }
 
 void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*>& slots) {
@@ -105,6 +125,8 @@ void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*
     bool any = false;
     for_each_child(slot, [&](Value, Value& child) {
       if (!slots.contains(&child)) return;
+      if (child.tensor() != nullptr && is_module(slot))
+        forget_in_lists(*slot.object(), child.tensor());
       child = Value();
       any = true;
     });
@@ -122,6 +144,10 @@ void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*
   }
 }
 
+void unshare_place(Checkpoint& checkpoint, const std::string& path) {
+  copy_way_to(checkpoint, path, [](Value&) {});
+}
+
 void unshare_weight_sets(Checkpoint& checkpoint,
                          const std::function<bool(const WeightSet&)>& wants) {
   const std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
@@ -135,14 +161,24 @@ void unshare_weight_sets(Checkpoint& checkpoint,
     }
   }
   for (const WeightSet& set : sets) {
-    if (sharers.contains(&set) && !set.path.empty() && wants(set)) unshare(checkpoint, set.path);
+    if (!sharers.contains(&set) || set.path.empty() || !wants(set)) continue;
+    std::unordered_map<const void*, Value> copies;
+    copy_way_to(checkpoint, set.path,
+                [&](Value& slot) { copy_containers(slot, checkpoint.arena(), copies); });
   }
 }
 
 void check_keeps_rest(const Checkpoint& checkpoint, const std::filesystem::path& output) {
-  std::error_code ignored;
-  if (!checkpoint.origin.selection.empty() &&
-      std::filesystem::equivalent(checkpoint.origin.file, output, ignored)) {
+  const Origin& origin = checkpoint.origin;
+  const auto is_output = [&](const std::filesystem::path& input) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(input, output, ignored);
+  };
+  const bool is_part = !origin.selection.empty() || origin.format == Format::shards ||
+                       origin.format == Format::distributed;
+  const bool is_whole_folder = origin.selection.empty() && std::filesystem::is_directory(output);
+  if (is_part && !is_whole_folder &&
+      (is_output(origin.file) || std::ranges::any_of(origin.members, is_output))) {
     fail(Fault::usage, "{}: writing {} over its own file would lose the rest of it",
          output.string(), checkpoint.name());
   }

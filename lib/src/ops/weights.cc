@@ -53,6 +53,9 @@ class Finder {
     std::vector<std::pair<std::string, Value*>> containers;
     for_each_child(slot, [&](Value key, Value& child) {
       if (const TensorNode* node = child.tensor()) {
+        if (node->tensor.dtype == DType::uint8 && key.is_string() &&
+            key.text().find('.') == std::string_view::npos && has_word(key.text(), {" rng "}))
+          taken_.insert(&child);
         is_state_dict =
             is_state_dict || (key.is_string() && key.text().find('.') != std::string_view::npos);
         has_arrays |= !node->tensor.shape.empty();
@@ -84,10 +87,9 @@ class Finder {
   void add(Value& slot, const std::string& path, std::size_t position) {
     WeightSet set{path, &slot};
     walk(slot, [&](const Entry& entry) {
+      if (entry.slot != &slot && taken_.contains(entry.slot)) return Walk::skip;
       if (entry.node() != nullptr) set.tensors.push_back(entry);
-      return entry.slot != &slot && entry.node() == nullptr && taken_.contains(entry.slot)
-                 ? Walk::skip
-                 : Walk::enter;
+      return Walk::enter;
     });
     if (set.tensors.empty()) return;
     if (slot.tensor() != nullptr) set.tensors.front().path = '.';
@@ -97,7 +99,7 @@ class Finder {
 
   std::vector<WeightSet> sets_;
   std::vector<const void*> ancestors_;
-  /// Containers that belong to no enclosing set.
+  /// Values that belong to no enclosing set.
   std::unordered_set<const Value*> taken_;
 };
 
@@ -119,8 +121,9 @@ const Value* param_groups_of(Value value) {
   // An optimizer's state dict has few keys, and a model's is too long to search in passing.
   constexpr std::size_t kMostKeys = 16;
   Object* object = value.object();
-  return object != nullptr && object->entries.size() < kMostKeys ? object->find("param_groups")
-                                                                 : nullptr;
+  if (object == nullptr || object->entries.size() >= kMostKeys) return nullptr;
+  return object->entries.empty() && !is_module(value) ? object->attribute("param_groups")
+                                                      : object->find("param_groups");
 }
 
 std::vector<WeightSet> find_weight_sets(Value& root) { return Finder().find(root); }

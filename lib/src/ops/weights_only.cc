@@ -116,7 +116,13 @@ class Plain {
     }
     for (const Object::Entry& entry : from.entries) {
       const std::string child = join_path(path, key_text(entry.key));
-      const Value plain_key = key(entry.key, child);
+      Value plain_key = key(entry.key, child);
+      const auto is_taken = [&](const Object::Entry& other) {
+        return other.key.equals(plain_key.text());
+      };
+      if (!entry.key.is_string() && plain_key.is_string() &&
+          std::ranges::any_of(from.entries, is_taken))
+        plain_key = arena_.text(key_text(entry.key));
       if (const auto plain = of(entry.value, child)) to.entries.push_back({plain_key, *plain});
     }
     return twin;
@@ -207,7 +213,12 @@ class Plain {
   Value state_dict(Value module, const std::string& path) {
     const Value state = arena_.ordered_dict();
     twins_[module.identity()] = state;
-    for (const Entry& entry : list_tensors(module)) {
+    for (const Entry& entry : list_values(module)) {
+      if (entry.node() == nullptr) {
+        if (const auto plain = of(*entry.slot, join_path(path, entry.path)))
+          state.object()->add(arena_, entry.path, *plain);
+        continue;
+      }
       TensorNode detached = *entry.node();
       std::erase_if(detached.wrappers, [](const Call& call) {
         return !is_subclass_rebuilder(*call.function.global());
