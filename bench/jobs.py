@@ -21,6 +21,7 @@ class Job:
     target: str = ""
     prepare: Run = field(default_factory=list)
     status: int = 0
+    writes: bool = False
 
 
 def python(*calls: str) -> list[Run]:
@@ -66,11 +67,7 @@ def diffing(name: str, a: str, b: str, target: str = "", status: int = 1) -> Job
 
 
 def writing(name: str, path: str, ours: str, peers: dict[str, list[Run]], target: str) -> Job:
-    """Only we sync our output, so each peer is timed both ways."""
-    synced = {
-        f"{peer}, sync": [[*run, "sync -f ."] for run in runs] for peer, runs in peers.items()
-    }
-    return Job(name, path.split(), [ours], peers | synced, target)
+    return Job(name, path.split(), [ours], peers, target, writes=True)
 
 
 def sft(arguments: str) -> dict[str, list[Run]]:
@@ -91,6 +88,7 @@ JOBS = [
         ],
         {"Python": python(f"graft {SMALL}", f"verify {SMALL}")},
         "60x Python",
+        writes=True,
     ),
     writing(
         "graft, 2 GB",

@@ -16,16 +16,15 @@ from jobs import JOBS, Job, Run
 INPUTS = Path(__file__).resolve().with_name("inputs.py")
 
 
-@dataclass(order=True)
+@dataclass
 class Timing:
     seconds: float
-    megabytes: float
+    # Until what it wrote is on disk too. Only our tools wait for that themselves.
+    synced_seconds: float
+    megabytes: float = 0
 
-    def __str__(self) -> str:
-        return f"{self.seconds:.3g} s, {self.megabytes:.0f} MB"
 
-
-def execute(run: Run, status: int, prefix: list[str]) -> float:
+def execute(run: Run, status: int, prefix: list[str]) -> Timing:
     for output in Path().glob("out*"):
         shutil.rmtree(output) if output.is_dir() else output.unlink()
     os.sync()
@@ -35,16 +34,29 @@ def execute(run: Run, status: int, prefix: list[str]) -> float:
         done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         if done.returncode not in (0, status):
             sys.exit(f"{shlex.join(command)} failed:\n{done.stderr.decode()}")
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    os.sync()
+    return Timing(seconds, time.perf_counter() - start)
 
 
-def measure(run: Run, status: int, repeats: int) -> Timing:
-    """The first run warms the page cache and gives the peak memory."""
+def trial(run: Run, status: int) -> Timing:
     memory = Path("memory.txt")
     memory.write_text("")
-    execute(run, status, ["time", "--quiet", "--append", "-o", str(memory), "-f", "%M"])
-    seconds = statistics.median(execute(run, status, []) for _ in range(repeats))
-    return Timing(seconds, max(map(int, memory.read_text().split())) * 1024 / 1e6)
+    timing = execute(run, status, ["time", "--quiet", "--append", "-o", str(memory), "-f", "%M"])
+    timing.megabytes = max(map(int, memory.read_text().split())) * 1024 / 1e6
+    return timing
+
+
+def measure(ways: list[Run], status: int, repeats: int) -> Timing:
+    """A trial of each way finds the fastest, and its peak memory."""
+    trials = [(trial(run, status), run) for run in ways]
+    best, run = min(trials, key=lambda pair: pair[0].seconds)
+    timings = [execute(run, status, []) for _ in range(repeats)]
+    return Timing(
+        statistics.median(timing.seconds for timing in timings),
+        statistics.median(timing.synced_seconds for timing in timings),
+        best.megabytes,
+    )
 
 
 def report(job: Job, repeats: int) -> str:
@@ -52,12 +64,16 @@ def report(job: Job, repeats: int) -> str:
     if missing:
         subprocess.run([sys.executable, INPUTS, *missing], check=True)
     execute(job.prepare, 0, [])
-    ours = measure(job.ours, job.status, repeats + 2)
+    ours = measure([job.ours], job.status, repeats)
     peers = []
-    for name, runs in job.peers.items():
-        best = min(measure(run, job.status, repeats) for run in runs)
-        peers.append(f"{name}: {best}, **{best.seconds / ours.seconds:.3g}x**")
-    return f"| {job.name} | {ours} | {'<br>'.join(peers)} | {job.target} |"
+    for name, ways in job.peers.items():
+        peer = measure(ways, job.status, repeats)
+        ratio = f"**{peer.seconds / ours.seconds:.3g}x**"
+        if job.writes:
+            ratio += f", synced {peer.synced_seconds / ours.seconds:.3g}x"
+        peers.append(f"{name}: {peer.seconds:.3g} s, {peer.megabytes:.0f} MB, {ratio}")
+    figures = f"{ours.seconds:.3g} s, {ours.megabytes:.0f} MB"
+    return f"| {job.name} | {figures} | {'<br>'.join(peers)} | {job.target} |"
 
 
 def main() -> None:

@@ -38,6 +38,21 @@ std::uint64_t stretch(const Item& item, unsigned threads) {
   return longest;
 }
 
+/// Sharing the budget among many threads makes long reads short, which costs more than it gains.
+unsigned useful_threads(const std::vector<Item>& items, unsigned threads) {
+  constexpr unsigned kMostForLongReads = 6;
+  if (threads <= kMostForLongReads) return threads;
+  std::uint64_t total = 0;
+  std::uint64_t starved = 0;
+  for (const Item& item : items) {
+    total += item.first->size();
+    if (item.first->size() > kBlockBytes &&
+        stretch(item, kMostForLongReads) > stretch(item, threads))
+      starved += item.first->size();
+  }
+  return starved > total / 4 ? kMostForLongReads : threads;
+}
+
 }  // namespace
 
 Bytes Span::Window::from(std::uint64_t offset, std::uint64_t limit) {
@@ -110,7 +125,7 @@ void Pass::aim(Span& span, const Batch& batch, unsigned threads) const {
 
 void Pass::read_spans(const RunOptions& options, const Visit& visit,
                       const OnDamage& on_damage) const {
-  const unsigned threads = thread_count(options);
+  const unsigned threads = useful_threads(items_, thread_count(options));
   const std::vector<Batch> batches = make_batches(threads);
   std::uint64_t total = 0;
   for (const Item& item : items_) total += item.first->size();

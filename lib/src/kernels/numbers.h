@@ -38,6 +38,12 @@ constexpr int kFloatBias = 127;
 inline std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 inline float float_of(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 
+/// A choice that the compiler cannot turn back into a branch.
+constexpr std::uint32_t pick(bool condition, std::uint32_t yes, std::uint32_t no) {
+  const std::uint32_t mask = 0U - static_cast<std::uint32_t>(condition);
+  return (yes & mask) | (no & ~mask);
+}
+
 /// Drops the low `shift` bits, rounding to nearest and ties to even.
 constexpr std::uint32_t round_shift(std::uint32_t bits, int shift) {
   return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
@@ -46,7 +52,8 @@ constexpr std::uint32_t round_shift(std::uint32_t bits, int shift) {
 /// A narrow float's encoding of a float32, and whether a finite value fell outside its range.
 struct Rounded {
   std::uint32_t bits;
-  bool overflowed;
+  /// 0 or 1, as wide as `bits` so that both vectorise together.
+  std::uint32_t overflowed;
 };
 
 struct BFloat16 {
@@ -59,7 +66,7 @@ struct BFloat16 {
     const std::uint32_t size = bits & ~kFloatSign;
     constexpr std::uint32_t kRoundsToInf = 0x7F7F8000;
     return {size > kFloatInf ? kFloatNan >> 16 : round_shift(bits, 16),
-            size - kRoundsToInf < kFloatInf - kRoundsToInf};
+            size - kRoundsToInf < kFloatInf - kRoundsToInf ? 1U : 0U};
   }
 };
 
@@ -90,11 +97,16 @@ struct Narrow {
     const std::uint32_t normal = (size << kShift) + kRebias;
     const std::uint32_t subnormal =
         bits_of(float_of(normal + (1U << kFloatMantissa)) - float_of(kSmallestNormal));
-    std::uint32_t result = size < 1U << Mantissa ? subnormal : normal;
-    if constexpr (Kind == Top::ieee) result = size >= kInf ? size << kShift | kFloatInf : result;
-    if constexpr (Kind == Top::finite) result = size > kLargest ? kFloatNan : result;
-    if constexpr (Kind == Top::single_zero) result = bits == kSign ? kFloatNan : result;
+    std::uint32_t result = pick(size < 1U << Mantissa, subnormal, normal);
+    if constexpr (Kind == Top::ieee)
+      result = pick(size >= kInf, size << kShift | kFloatInf, result);
+    if constexpr (Kind == Top::finite) result = pick(size > kLargest, kFloatNan, result);
+    if constexpr (Kind == Top::single_zero) result = pick(bits == kSign, kFloatNan, result);
     return float_of(result | (bits & kSign) << kSignShift);
+  }
+
+  static bool is_finite(Bits bits) {
+    return Kind == Top::single_zero ? bits != kSign : (bits & (kSign - 1)) <= kLargest;
   }
 
   static Rounded encode(float value) {
@@ -104,15 +116,15 @@ struct Narrow {
     constexpr std::uint32_t kAligner = kSmallestNormal + (std::uint32_t{kShift} << kFloatMantissa);
     const std::uint32_t subnormal = bits_of(float_of(size) + float_of(kAligner)) - kAligner;
     const std::uint32_t code =
-        size < kSmallestNormal ? subnormal : round_shift(size - kRebias, kShift);
+        pick(size < kSmallestNormal, subnormal, round_shift(size - kRebias, kShift));
     const bool too_large = code > kLargest;
-    const bool overflowed = (too_large & (size < kFloatInf)) != 0;
+    const std::uint32_t overflowed = (too_large ? 1 : 0) & (size < kFloatInf ? 1 : 0);
     if constexpr (Kind == Top::single_zero) {
-      return {too_large ? kSign : code == 0 ? 0 : code | sign, overflowed};
+      return {pick(too_large, kSign, pick(code == 0, 0, code | sign)), overflowed};
     } else {
       constexpr std::uint32_t kNan = sizeof(Bits) == 2 ? kInf | 1U << (Mantissa - 1) : kSign - 1;
       constexpr std::uint32_t kForInf = Kind == Top::ieee ? kInf : kLargest;
-      return {(size > kFloatInf ? kNan : too_large ? kForInf : code) | sign, overflowed};
+      return {pick(size > kFloatInf, kNan, pick(too_large, kForInf, code)) | sign, overflowed};
     }
   }
 };
@@ -133,7 +145,7 @@ struct ExponentOnly {
     constexpr std::uint32_t kHalf = 1U << (kFloatMantissa - 1);
     const std::uint32_t code =
         std::min((size + kHalf - (size <= kHalf ? 1 : 0)) >> kFloatMantissa, 0xFFU);
-    return {code, ((code == 0xFF) & (size < kFloatInf)) != 0};
+    return {code, (code == 0xFF ? 1U : 0U) & (size < kFloatInf ? 1U : 0U)};
   }
 };
 

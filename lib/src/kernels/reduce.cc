@@ -190,7 +190,11 @@ CKPT_VECTORIZED NonFinite count_non_finite(DType dtype, Bytes elements) {
           };
 #pragma omp simd reduction(+ : odd)
           for (std::size_t i = 0; i < size / sizeof(Bits); ++i) {
-            odd += std::abs(at(i)) <= std::numeric_limits<Number>::max() ? 0 : 1;
+            if constexpr (requires { Codec::is_finite(Bits()); }) {
+              odd += Codec::is_finite(load<Bits>(data + i * sizeof(Bits))) ? 0 : 1;
+            } else {
+              odd += std::abs(at(i)) <= std::numeric_limits<Number>::max() ? 0 : 1;
+            }
           }
           if (odd == 0) return NonFinite();
 #pragma omp simd reduction(+ : nans)
