@@ -42,6 +42,34 @@ TEST_CASE("ties and views survive both ways") {
   for (std::size_t i = 0; i < views.size(); ++i) CHECK(back[i].equal(views[i]));
 }
 
+TEST_CASE("directories are written and replaced although LibTorch brings its own std::filesystem") {
+  const TemporaryDirectory folder;
+  const Checkpoint model = open(testdata("corpus/hf_sharded_bin"));
+  for (const std::uint64_t shard_bytes : {3000, 9000})
+    save_shards(model, folder / "out", shard_bytes, {}, {.replace = true});
+  CHECK(digest_of(open(folder / "out")) == digest_of(model));
+  CHECK(folder.file_count() == 1);
+}
+
+TEST_CASE("a module on a GPU loads and saves") {
+  if (!at::hasCUDA()) {
+    MESSAGE("skipped: it needs a GPU, and libtorch_cuda linked in");
+    return;
+  }
+  const TemporaryDirectory folder;
+  const std::string file = testdata("corpus/state_dict.pt");
+  const auto model = with_head(3);
+  model->to(at::kCUDA, at::kFloat);
+  load(*model, file, {.strict = false});
+  const StateDict state = state_dict(*model);
+  CHECK(state["head.weight"].is_cuda());
+  save(state, folder / "a.pt");
+  CHECK(diff(open(file + ":head"), open(folder / "a.pt:head")).changes.empty());
+
+  const at::Tensor view = at::randn({50, 60}, at::kCUDA).to(at::kBFloat16).slice(0, 3).t();
+  CHECK(to_aten(from_aten({view})).front().equal(view.cpu()));
+}
+
 TEST_CASE("a load that fails leaves the module as it was") {
   const std::string good = testdata("corpus/prefix_module.pt");
   const auto model = with_head(3);

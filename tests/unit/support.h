@@ -12,6 +12,7 @@
 #include <string>
 
 #include "ckpt/error.h"
+#include "io/temporaries.h"
 
 namespace ckpt::test {
 
@@ -24,7 +25,7 @@ class TemporaryDirectory {
   TemporaryDirectory() : path_(std::filesystem::temp_directory_path() / "ckpt-test-XXXXXX") {
     REQUIRE(::mkdtemp(path_.data()) != nullptr);
   }
-  ~TemporaryDirectory() { std::filesystem::remove_all(path_); }
+  ~TemporaryDirectory() { remove_tree(path_); }
 
   std::string operator/(const std::string& name) const { return path_ + "/" + name; }
   std::ptrdiff_t file_count() const {

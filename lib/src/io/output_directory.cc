@@ -48,10 +48,7 @@ OutputDirectory::OutputDirectory(const fs::path& path, bool replace)
 }
 
 /// After an exchange, this is what removes the old directory.
-OutputDirectory::~OutputDirectory() {
-  std::error_code ignored;
-  fs::remove_all(staging_, ignored);
-}
+OutputDirectory::~OutputDirectory() { remove_tree(staging_); }
 
 void OutputDirectory::commit(const std::function<bool(const std::string& name)>& keeps) {
   const bool exchanges = fs::is_directory(path_) && !fs::is_empty(path_);

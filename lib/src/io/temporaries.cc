@@ -1,9 +1,11 @@
 #include "io/temporaries.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <random>
 
 #include "core/fail.h"
@@ -35,8 +37,18 @@ void sweep_temporaries(const fs::path& path) {
     if (!entry.path().filename().string().starts_with(prefix)) continue;
     const Descriptor left(
         ::open(entry.path().c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), entry.path());
-    if (left && ::flock(left.fd(), LOCK_SH | LOCK_NB) == 0) fs::remove_all(entry.path(), ignored);
+    if (left && ::flock(left.fd(), LOCK_SH | LOCK_NB) == 0) remove_tree(entry.path());
   }
+}
+
+// Not `fs::remove_all`: PyTorch 2.11's libtorch.so exports a copy of it that crashes.
+void remove_tree(const fs::path& path) {
+  constexpr int kOpenDirectories = 16;
+  const auto remove_one = [](const char* name, const struct stat*, int, FTW*) {
+    std::remove(name);
+    return 0;
+  };
+  ::nftw(path.c_str(), remove_one, kOpenDirectories, FTW_DEPTH | FTW_PHYS);
 }
 
 void sync_directory(const fs::path& directory) {
