@@ -16,8 +16,9 @@ struct Settings {
 };
 
 Status run_convert(Settings settings, const Command& command) {
-  if (settings.output.empty())
+  if (settings.output.empty()) {
     throw Error(Fault::usage, "-o OUT is required", {"try ckpt-convert --help"});
+  }
   ConvertOptions& options = settings.convert;
   options.run = command.run_options();
   if (!settings.dtype.empty()) options.cast = floating_dtype(settings.dtype);

@@ -35,8 +35,9 @@ std::string summary_of(const DiffReport& report) {
 Status compare(Settings settings, const Command& command) {
   DiffOptions& options = settings.diff;
   options.run = command.run_options();
-  if (settings.absolute || settings.relative)
+  if (settings.absolute || settings.relative) {
     options.tolerance = {settings.absolute.value_or(0), settings.relative.value_or(0)};
+  }
   const std::vector<Checkpoint> sides = open_all({settings.before, settings.after}, options.run);
   const DiffReport report = diff(sides[0], sides[1], options);
   if (!options.any_change) {

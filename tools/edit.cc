@@ -62,8 +62,9 @@ int main(int argc, char** argv) {
   command.flag("-i,--in-place", settings.edit.in_place, "Replace CKPT, whole or not at all");
   command.flag("-n,--dry-run", settings.edit.dry_run,
                "Show the effect as a diff and write nothing");
-  for (const ckpt::EditKind& kind : ckpt::edit_kinds())
+  for (const ckpt::EditKind& kind : ckpt::edit_kinds()) {
     command.step(kind.name, kind.parameters, kind.summary);
+  }
   command.step("edits", {"FILE"}, "Apply the edits listed in a JSON file");
   return command.run(argc, argv, [&] { return run_edits(settings, command); });
 }

@@ -33,8 +33,9 @@ std::vector<Line> lines_for(const std::string& input, bool tensors, const HashOp
   const Checkpoint checkpoint = open(input);
   if (!tensors) return {{digest_of(checkpoint, options).hex(), input}};
   std::vector<Line> lines;
-  for (TensorHash& each : hash_tensors(checkpoint, options))
+  for (TensorHash& each : hash_tensors(checkpoint, options)) {
     lines.push_back({each.hash ? each.hash->hex() : "-", std::move(each.path)});
+  }
   return lines;
 }
 
@@ -59,8 +60,9 @@ Status print_hashes(const Settings& settings, bool json) {
     if (output_is_terminal()) flush_output();
     return kYes;
   };
-  for (const std::string& input : settings.inputs)
+  for (const std::string& input : settings.inputs) {
     status = std::max(status, guarded([&] { return print(input); }));
+  }
   if (json) array.close();
   return status;
 }
@@ -69,14 +71,16 @@ std::vector<Line> read_saved_lines(const std::string& path) {
   std::ifstream file;
   if (path != "-") file.open(path);
   std::istream& in = path == "-" ? std::cin : file;
-  if (!in)
+  if (!in) {
     throw Error(Fault::io,
                 fmt::format("{}: cannot open: {}", path, std::generic_category().message(errno)));
+  }
   std::vector<Line> lines;
   std::string text;
   for (std::size_t number = 1; std::getline(in, text); ++number) {
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
       throw Error(Fault::usage, path + ": it is UTF-16; save it as UTF-8");
+    }
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
     if (text.ends_with('\r')) text.pop_back();
     text.erase(0, text.find_first_not_of(" \t"));
@@ -111,12 +115,14 @@ Status check_hashes(const Settings& settings, bool json) {
   if (settings.tensors) {
     const Line& longest =
         *std::ranges::max_element(saved, {}, [](const Line& line) { return line.hex.size(); });
-    for (Line& line : lines_for(settings.inputs.front(), true, options_for(longest)))
+    for (Line& line : lines_for(settings.inputs.front(), true, options_for(longest))) {
       tensors.emplace(std::move(line.name), std::move(line.hex));
+    }
   }
   const auto check = [&](const Line& line) {
-    if (!settings.tensors)
+    if (!settings.tensors) {
       return lines_for(line.name, false, options_for(line)).front().hex == line.hex ? kYes : kNo;
+    }
     const auto [begin, end] = tensors.equal_range(line.name);
     return std::any_of(begin, end, [&](const auto& actual) { return actual.second == line.hex; })
                ? kYes
@@ -141,8 +147,9 @@ Status check_hashes(const Settings& settings, bool json) {
     }
   }
   if (json) array.close();
-  if (failures > 0)
+  if (failures > 0) {
     print_warning(fmt::format("{} of {} did not match", failures, counted(saved.size(), "line")));
+  }
   return worst;
 }
 
@@ -150,8 +157,9 @@ Status hash(Settings settings, const Command& command) {
   settings.hash.algorithm = settings.algorithm == "sha256" ? Algorithm::sha256 : Algorithm::xxh128;
   settings.hash.run = command.run_options();
   if (!settings.saved_lines.empty()) return check_hashes(settings, command.json());
-  if (settings.inputs.empty())
+  if (settings.inputs.empty()) {
     throw Error(Fault::usage, "CKPT is required", {"try ckpt-hash --help"});
+  }
   return print_hashes(settings, command.json());
 }
 

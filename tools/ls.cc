@@ -46,9 +46,10 @@ Json json_of(Value value) {
 
 Json json_of(const Entry& entry, const Statistics* stats) {
   const TensorNode* node = entry.node();
-  if (node == nullptr)
+  if (node == nullptr) {
     return {
         {"path", entry.path}, {"type", type_name(*entry.slot)}, {"value", json_of(*entry.slot)}};
+  }
   Json json{{"path", entry.path},
             {"dtype", name(node->tensor.dtype)},
             {"shape", node->tensor.shape},
@@ -68,8 +69,9 @@ Json json_of(const Entry& entry, const Statistics* stats) {
 
 void add_row(Table& table, const Entry& entry, bool shows_stats, const Statistics* stats) {
   const TensorNode* node = entry.node();
-  if (node == nullptr)
+  if (node == nullptr) {
     return table.add({{entry.path}, {type_name(*entry.slot), Colour::yellow}, {repr(*entry.slot)}});
+  }
   const std::string shape = to_string(node->tensor.shape);
   const fmt::format_int bytes(data_bytes(*node));
   std::array<Cell, 10> cells{{{entry.path},
@@ -145,8 +147,9 @@ Status print_recipe(const Checkpoint& checkpoint) {
 
 Status list(const Settings& settings, const Command& command) {
   const bool is_tree = settings.tree || settings.depth > 0;
-  if (is_tree && (settings.stats || settings.all))
+  if (is_tree && (settings.stats || settings.all)) {
     throw Error(Fault::usage, "--tree does not go with --stats or --all");
+  }
   const Checkpoint checkpoint = open(settings.input);
   if (settings.recipe) return print_recipe(checkpoint);
   std::vector<Entry> entries =

@@ -33,10 +33,12 @@ Json json_of(const MergeReport& report, const Settings& settings) {
                                 {"to", mapping.base_prefix},
                                 {"tensors", mapping.tensors}});
   }
-  for (const GraftPlan::Tie& tie : plan.ties)
+  for (const GraftPlan::Tie& tie : plan.ties) {
     json["ties"].push_back({{"path", tie.path}, {"tied_to", tie.grafted_path}});
-  for (const GraftPlan::Gap& gap : plan.gaps)
+  }
+  for (const GraftPlan::Gap& gap : plan.gaps) {
     json["gaps"].push_back({{"kind", name(gap.kind)}, {"name", gap.name}, {"detail", gap.detail}});
+  }
   json.update({{"twins", plan.twins}, {"left_out", report.left_out}});
   if (report.refusal) json["refusal"] = report.refusal->what();
   if (!settings.lists_tensors()) return json;
@@ -59,21 +61,25 @@ void print_plan(const GraftPlan& plan, const Settings& settings) {
                {counted(mapping.tensors, "tensor")}});
   }
   for (const GraftPlan::Graft& graft : plan.grafts) {
-    if (settings.lists_tensors())
+    if (settings.lists_tensors()) {
       table.add(
           {{"tensor", Colour::dim}, {source(graft.donor, graft.donor_key)}, {"-> " + graft.path}});
+    }
   }
-  for (const GraftPlan::Tie& tie : plan.ties)
+  for (const GraftPlan::Tie& tie : plan.ties) {
     table.add({{"tied", Colour::cyan}, {tie.path}, {"changes with " + tie.grafted_path}});
-  for (const GraftPlan::Gap& gap : plan.gaps)
+  }
+  for (const GraftPlan::Gap& gap : plan.gaps) {
     table.add(
         {{"gap", Colour::yellow}, {gap.name}, {fmt::format("{}: {}", name(gap.kind), gap.detail)}});
+  }
   table.print();
 }
 
 Status run_merge(Settings settings, const Command& command) {
-  if (settings.output.empty() && !settings.merge.dry_run)
+  if (settings.output.empty() && !settings.merge.dry_run) {
     throw Error(Fault::usage, "-o OUT is required, unless -n only asks for the plan");
+  }
   settings.merge.graft.method_stated = !settings.method.empty();
   settings.merge.run = command.run_options();
   const MergeReport report = merge(settings.base, settings.donors, settings.output, settings.merge);
@@ -82,11 +88,13 @@ Status run_merge(Settings settings, const Command& command) {
   if (report.refusal) throw Error(*report.refusal);
 
   for (const std::string& option : plan.idle_options) print_warning(option + " matches nothing");
-  for (const std::string& twin : plan.twins)
+  for (const std::string& twin : plan.twins) {
     print_warning(fmt::format("the donor also fits {}, which stays as it is", twin));
-  if (!report.left_out.empty())
+  }
+  if (!report.left_out.empty()) {
     print_warning(
         fmt::format("the output's format has no place for {}", fmt::join(report.left_out, ", ")));
+  }
   std::string counts = counted(plan.grafts.size(), "tensor") + " grafted";
   if (!plan.ties.empty()) counts += fmt::format(", {} more tied to them", plan.ties.size());
   if (!plan.gaps.empty()) counts += ", " + counted(plan.gaps.size(), "gap");

@@ -52,8 +52,9 @@ void print_records(const std::string& file, const VerifyReport& report) {
   }
   if (report.graft) {
     std::string counts;
-    for (const auto& [what, count] : named_counts(*report.graft))
+    for (const auto& [what, count] : named_counts(*report.graft)) {
       counts += fmt::format("{}{}={}", counts.empty() ? "" : " ", what, count);
+    }
     table.add({{file}, {"graft", Colour::cyan}, {counts}});
   }
   if (report.passed()) {
@@ -88,8 +89,9 @@ Status check(const std::string& file, const VerifyOptions& options, JsonArray* a
 
 Status check_all(const std::vector<std::string>& files, VerifyOptions options,
                  const Command& command) {
-  if (options.base.empty() && options.graft != GraftOptions())
+  if (options.base.empty() && options.graft != GraftOptions()) {
     throw Error(Fault::usage, "the mapping options need --base and --donor");
+  }
   options.run = command.run_options();
   JsonArray array;
   Status worst = kYes;

@@ -4,8 +4,8 @@
 #include "ckpt/error.h"
 #include "ckpt/torch.h"
 #include "ckpt/weights.h"
-#include "ops/comparison.h"
 #include "ops/keys.h"
+#include "ops/pairing.h"
 
 namespace ckpt {
 namespace {
@@ -15,9 +15,10 @@ std::vector<Entry> weights_of(const Checkpoint& checkpoint, const RunOptions& ru
 }
 
 const Tensor& dense(const Checkpoint& checkpoint, const Entry& entry) {
-  if (entry.node()->special)
+  if (entry.node()->special) {
     throw Error(Fault::unsupported, c10::str(checkpoint.name(), ": ", entry.path, " is a ",
                                              name(entry.node()->special->layout), " tensor"));
+  }
   return entry.node()->tensor;
 }
 
@@ -27,8 +28,9 @@ void collect(const torch::nn::Module& module, const std::string& path, StateDict
       if (item.value().defined()) state.insert(join_path(path, item.key()), item.value().detach());
     }
   }
-  for (const auto& child : module.named_children())
+  for (const auto& child : module.named_children()) {
     collect(*child.value(), join_path(path, child.key()), state);
+  }
 }
 
 }  // namespace
@@ -83,11 +85,12 @@ LoadReport load(torch::nn::Module& module, const std::string& argument,
                                   to_string(wanted)));
     }
   }
-  if (!problems.empty())
+  if (!problems.empty()) {
     throw Error(
         Fault::refused,
         c10::str(checkpoint.name(), ": it does not fit the module (", problems.front(), ")"),
         problems);
+  }
 
   // Damage shows only once all is read, so nothing is copied before then.
   const std::vector<at::Tensor> loaded = to_aten(sources, options.run);
@@ -101,8 +104,9 @@ void save(const StateDict& state, const std::filesystem::path& path, const SaveO
   Arena& arena = checkpoint.arena();
   checkpoint.root() = arena.ordered_dict();
   const std::vector<Tensor> tensors = from_aten(state.values());
-  for (std::size_t i = 0; i < tensors.size(); ++i)
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
     checkpoint.root().object()->add(arena, state[i].key(), arena.tensor(tensors[i]));
+  }
   save(checkpoint, path, options);
 }
 

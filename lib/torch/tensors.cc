@@ -47,8 +47,9 @@ constexpr auto kScalarTypes = std::to_array<Pair>({
 
 ScalarType scalar_type_of(DType dtype) {
   const auto* found = std::ranges::find(kScalarTypes, dtype, &Pair::first);
-  if (found == kScalarTypes.end())
+  if (found == kScalarTypes.end()) {
     throw Error(Fault::unsupported, c10::str("a ", name(dtype), " tensor is not plain dense data"));
+  }
   return found->second;
 }
 
@@ -82,8 +83,9 @@ std::vector<at::Tensor> to_aten(const std::vector<Tensor>& tensors, const RunOpt
     destinations.push_back(static_cast<std::byte*>(results.back().mutable_data_ptr()));
   }
   Pass(std::move(items)).run(run, [&](Span& span) {
-    while (const auto block = span.next())
+    while (const auto block = span.next()) {
       std::ranges::copy(block->first, destinations[span.item] + block->offset);
+    }
   });
   return results;
 }

@@ -45,8 +45,9 @@ TEST_CASE("ties and views survive both ways") {
 TEST_CASE("directories are written and replaced although LibTorch brings its own std::filesystem") {
   const TemporaryDirectory folder;
   const Checkpoint model = open(testdata("corpus/hf_sharded_bin"));
-  for (const std::uint64_t shard_bytes : {3000, 9000})
+  for (const std::uint64_t shard_bytes : {3000, 9000}) {
     save_shards(model, folder / "out", shard_bytes, {}, {.replace = true});
+  }
   CHECK(digest_of(open(folder / "out")) == digest_of(model));
   CHECK(folder.file_count() == 1);
 }

@@ -87,8 +87,9 @@ TEST_CASE(
       std::string bytes = whole;
       const bool is_cut = round % 4 == 0;
       if (is_cut) bytes.resize(random.up_to(bytes.size() - 1));
-      if (!is_cut)
+      if (!is_cut) {
         bytes[random.up_to(bytes.size() - 1)] ^= static_cast<char>(1 + random.up_to(254));
+      }
       write_file(folder / "f", bytes);
       INFO(std::string(name), " round ", round);
       const std::optional<Error> error = error_of([&] {

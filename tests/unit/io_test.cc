@@ -46,8 +46,9 @@ TEST_CASE("the ledger judges a CRC from overlapping reads in any order") {
       sound &= ledger.note(
           offset, bytes_of(std::string_view(data).substr(offset, 1 + random.up_to(50000))));
     }
-    for (const Range& gap : ledger.missing())
+    for (const Range& gap : ledger.missing()) {
       sound &= ledger.note(gap.begin, bytes_of(data).subspan(gap.begin, gap.size()));
+    }
     REQUIRE(ledger.missing().empty());
     REQUIRE(sound == !is_damaged);
   }
@@ -96,8 +97,9 @@ TEST_CASE("a pass shows every byte once, whatever the sizes and threads") {
              [&](Span& span) {
                ++spans;
                while (const auto block = span.next()) {
-                 for (std::size_t i = 0; i < block->first.size(); ++i)
+                 for (std::size_t i = 0; i < block->first.size(); ++i) {
                    seen[span.item][block->offset + i] ^= static_cast<char>(block->first[i]);
+                 }
                }
              });
     CHECK(spans == pass.span_count());

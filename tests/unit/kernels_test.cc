@@ -15,8 +15,9 @@ std::string gather_plainly(const Tensor& tensor, const std::string& storage) {
   for (std::uint64_t element = 0; element < tensor.numel(); ++element) {
     std::uint64_t rest = element;
     std::uint64_t at = tensor.offset;
-    for (std::size_t dim = tensor.shape.size(); dim-- > 0; rest /= tensor.shape[dim])
+    for (std::size_t dim = tensor.shape.size(); dim-- > 0; rest /= tensor.shape[dim]) {
       at += rest % tensor.shape[dim] * tensor.strides[dim];
+    }
     out.append(storage, at * width(tensor.dtype), width(tensor.dtype));
   }
   return out;

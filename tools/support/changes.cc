@@ -17,10 +17,12 @@ std::vector<std::string> details_of(const Change& change) {
   if (change.kind == Kind::removed) return {change.before};
   if (change.kind == Kind::renamed) return {"-> " + change.after, counted(change.total, "value")};
   std::vector<std::string> details;
-  if (!change.before.empty())
+  if (!change.before.empty()) {
     details.push_back(fmt::format("{} -> {}", change.before, change.after));
-  if (change.distance)
+  }
+  if (change.distance) {
     details.push_back(fmt::format("count={}/{}", change.distance->count, change.total));
+  }
   if (change.has_magnitudes) {
     const double cosine = change.distance->cosine();
     details.push_back("max_abs=" + figure(change.distance->max_abs));
@@ -57,8 +59,9 @@ Json json_of(const Change& change) {
 
 Json json_of(const std::vector<Remark>& remarks) {
   Json json = Json::array();
-  for (const Remark& remark : remarks)
+  for (const Remark& remark : remarks) {
     json.push_back({{"kind", remark.kind}, {"subject", remark.subject}, {"detail", remark.detail}});
+  }
   return json;
 }
 
@@ -76,8 +79,9 @@ std::string summary_of_writing(const std::string& output, const std::vector<Rema
 
 void print_remarks(const std::vector<Remark>& remarks) {
   Table table;
-  for (const Remark& remark : remarks)
+  for (const Remark& remark : remarks) {
     table.add({{remark.kind, Colour::cyan}, {remark.subject}, {remark.detail}});
+  }
   table.print();
 }
 

@@ -28,8 +28,9 @@ Table::Table(std::vector<Cell> header) : has_header_(!header.empty()) {
 void Table::add(std::span<const Cell> cells) {
   if (aligns_) {
     std::vector<Held>& row = rows_.emplace_back();
-    for (const Cell& cell : cells)
+    for (const Cell& cell : cells) {
       row.push_back({printable(cell.text), cell.colour, cell.is_number});
+    }
     return;
   }
   line_.clear();
@@ -47,8 +48,9 @@ void Table::print() {
   for (const auto& row : rows_) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      if (i + 1 < row.size() || row[i].is_number)
+      if (i + 1 < row.size() || row[i].is_number) {
         widths[i] = std::max(widths[i], columns_of(row[i].text));
+      }
     }
   }
   for (const auto& row : rows_) {

@@ -23,8 +23,9 @@ auto naming(std::string_view subject, Job&& job) {
     // A file in a directory names the directory too.
     const std::string_view message = error.what();
     if (message.starts_with(subject) &&
-        (subject.ends_with('/') || message.find_first_of(":/", subject.size()) == subject.size()))
+        (subject.ends_with('/') || message.find_first_of(":/", subject.size()) == subject.size())) {
       throw;
+    }
     throw Error(error.fault(), fmt::format("{}: {}", subject, error.what()), error.details());
   }
 }

@@ -24,8 +24,9 @@ std::optional<NumpyArray> make_array(Value dtype, Value shape, bool fortran, Val
   data = unwrapped(data);
   const bool is_text = data.is(Value::Kind::bytes) || data.is(Value::Kind::py2_string);
   if (!calls(type, "numpy", "dtype") || (!is_text && data.storage() == nullptr) ||
-      shape.tuple().size() > limits::kDimensions)
+      shape.tuple().size() > limits::kDimensions) {
     return std::nullopt;
+  }
   const std::span<Value> arguments = type->arguments.tuple();
   const std::span<Value> state = type->state().tuple();
   if (arguments.empty() || !arguments[0].is_string() || state.size() < 2) return std::nullopt;
@@ -37,11 +38,13 @@ std::optional<NumpyArray> make_array(Value dtype, Value shape, bool fortran, Val
                    .big_endian = state[1].equals(">"),
                    .bytes = is_text ? bytes_of(data.text()) : Bytes(),
                    .source = is_text ? nullptr : (*data.storage())->bytes};
-  for (const Value& size : shape.tuple())
+  for (const Value& size : shape.tuple()) {
     array.shape.push_back(size.is(Value::Kind::integer) ? size.integer() : -1);
+  }
   const auto count = element_count(array.shape);
-  if (!count || *count * width(*element) != (is_text ? array.bytes.size() : array.source->size()))
+  if (!count || *count * width(*element) != (is_text ? array.bytes.size() : array.source->size())) {
     return std::nullopt;
+  }
   return array;
 }
 
@@ -64,8 +67,9 @@ std::optional<NumpyArray> numpy_array(Value value) {
 
 std::optional<NumpyArray> numpy_scalar(Value value) {
   const Object* object = value.object();
-  if (!calls(object, "numpy", "scalar") || object->arguments.tuple().size() != 2)
+  if (!calls(object, "numpy", "scalar") || object->arguments.tuple().size() != 2) {
     return std::nullopt;
+  }
   auto scalar =
       make_array(object->arguments.tuple()[0], Value(), false, object->arguments.tuple()[1]);
   return scalar && !scalar->source ? scalar : std::nullopt;

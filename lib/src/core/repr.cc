@@ -18,8 +18,9 @@ std::string real_text(double value) {
 
 std::string big_integer_text(std::string_view little_endian) {
   constexpr std::size_t kLongestSpelled = 512;
-  if (little_endian.size() > kLongestSpelled)
+  if (little_endian.size() > kLongestSpelled) {
     return fmt::format("<an integer of {} bytes>", little_endian.size());
+  }
   std::vector<std::uint8_t> size(little_endian.rbegin(), little_endian.rend());
   const bool negative = size.front() >= 0x80;
   if (negative) {

@@ -22,8 +22,9 @@ std::optional<std::string_view> key_below(Value key, std::string_view module) {
 Entries entries_below(const Object& from, std::string_view module, Arena& arena) {
   Entries kept;
   for (const Object::Entry& entry : from.entries) {
-    if (const auto key = key_below(entry.key, module))
+    if (const auto key = key_below(entry.key, module)) {
       kept.push_back({arena.text(*key), entry.value});
+    }
   }
   return kept;
 }
@@ -37,8 +38,9 @@ Entries with_entries_below(Entries all, std::string_view module, const Entries& 
   auto position = std::ranges::find_if(all, is_below) - all.begin();
   std::erase_if(all, is_below);
   Entries prefixed;
-  for (const Object::Entry& entry : below)
+  for (const Object::Entry& entry : below) {
     prefixed.push_back({arena.text(join_path(module, key_text(entry.key))), entry.value});
+  }
   all.insert(all.begin() + position, prefixed.begin(), prefixed.end());
   return all;
 }
@@ -52,8 +54,9 @@ struct Place {
     if (module.empty()) return *slot;
     const Value state = arena.ordered_dict();
     state.object()->entries = entries_below(*slot->object(), module, arena);
-    if (const Object* metadata = metadata_of(*slot))
+    if (const Object* metadata = metadata_of(*slot)) {
       set_metadata(*state.object(), entries_below(*metadata, module, arena), arena);
+    }
     return state;
   }
 
@@ -62,8 +65,9 @@ struct Place {
       *slot = value;
       return;
     }
-    if (value.object() == nullptr)
+    if (value.object() == nullptr) {
       fail(Fault::usage, "only a dict can take the place of the keys {}.*", module);
+    }
     Object& whole = *slot->object();
     whole.entries = with_entries_below(whole.entries, module, value.object()->entries, arena);
     if (const Object* metadata = metadata_of(*slot)) {
@@ -82,8 +86,9 @@ std::string top_level_keys(Value root) {
   for_each_child(root, [&](Value key, Value&) {
     std::string first = key_text(key);
     first.resize(std::min(first.size(), first.find('.')));
-    if (keys.size() <= kShown && std::ranges::find(keys, first) == keys.end())
+    if (keys.size() <= kShown && std::ranges::find(keys, first) == keys.end()) {
       keys.push_back(first);
+    }
   });
   if (keys.size() > kShown) keys.back() = "...";
   std::string text;
@@ -113,9 +118,10 @@ Place locate(const Checkpoint& checkpoint, const std::string& path) {
     fail(Fault::usage, "{}: nothing is at the path {} (the top level has {})", checkpoint.name(),
          path, top_level_keys(checkpoint.root()));
   }
-  if (found.size() > 1)
+  if (found.size() > 1) {
     fail(Fault::usage, "{}: the path {} is ambiguous: {} values share it", checkpoint.name(), path,
          found.size());
+  }
   return found.front();
 }
 

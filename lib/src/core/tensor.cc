@@ -23,8 +23,9 @@ std::optional<std::uint64_t> element_count(const Shape& shape) {
   bool empty = false;
   for (const std::int64_t size : shape) {
     empty |= size == 0;
-    if (size < 0 || (size > 0 && __builtin_mul_overflow(widest, size, &widest)))
+    if (size < 0 || (size > 0 && __builtin_mul_overflow(widest, size, &widest))) {
       return std::nullopt;
+    }
   }
   return empty ? 0 : widest / 16;
 }

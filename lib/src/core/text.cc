@@ -55,8 +55,9 @@ void append_printable(std::string& out, std::string_view text) {
       out += '\\';
       out += kNames[named];
     } else if (point.size == 0 || steers_terminal(point.value)) {
-      for (const char byte : spelled)
+      for (const char byte : spelled) {
         out += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+      }
     } else {
       out += spelled;
     }

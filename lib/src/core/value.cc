@@ -76,8 +76,9 @@ Value Arena::text(std::string_view text, Value::Kind kind) {
 }
 
 Value Arena::text(std::size_t size, Value::Kind kind, const std::function<void(Buffer)>& fill) {
-  if (size > limits::kPickleBytes)
+  if (size > limits::kPickleBytes) {
     fail(Fault::unsupported, "a string of {} bytes is too long", size);
+  }
   Value value;
   value.kind_ = kind;
   value.size_ = static_cast<std::uint32_t>(size);

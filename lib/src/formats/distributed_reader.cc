@@ -40,8 +40,9 @@ Tensor assemble(const std::vector<Chunk>& chunks, const Shape& shape, std::size_
   if (chunks.empty()) fail(Fault::damaged, "its chunks do not cover it");
   if (dim == shape.size()) return chunks.front().tensor;
   Shape cuts{0, shape[dim]};
-  for (const Chunk& chunk : chunks)
+  for (const Chunk& chunk : chunks) {
     cuts.insert(cuts.end(), {chunk.offsets[dim], chunk.offsets[dim] + chunk.tensor.shape[dim]});
+  }
   std::ranges::sort(cuts);
   cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
   std::vector<std::vector<Chunk>> slabs(cuts.size() - 1);
@@ -50,8 +51,9 @@ Tensor assemble(const std::vector<Chunk>& chunks, const Shape& shape, std::size_
     const std::int64_t begin = chunk.offsets[dim];
     for (auto cut = std::ranges::lower_bound(cuts, begin); *cut < begin + chunk.tensor.shape[dim];
          ++cut) {
-      if (++pieces > limits::kRepeatedValues)
+      if (++pieces > limits::kRepeatedValues) {
         fail(Fault::unsupported, "its chunks cut it into too many pieces");
+      }
       slabs[cut - cuts.begin()].push_back(
           {chunk.offsets, chunk.tensor.narrowed(dim, *cut - begin, cut[1] - *cut)});
     }
@@ -98,21 +100,24 @@ class DistributedReader {
  private:
   Checkpoint stored(const std::string& name, const Shape& offsets) {
     const auto place = places_.find({name, offsets});
-    if (place == places_.end())
+    if (place == places_.end()) {
       fail(Fault::damaged, ".metadata does not say where {} is stored", name);
+    }
     for_each_child(
         optional_field(place->second, "transform_descriptors"), [&](Value, const Value& transform) {
           fail(Fault::unsupported, "{} is stored through the transform {}", name, repr(transform));
         });
     const std::string file_name = key_text(field(place->second, "relative_path"));
     SourcePtr& file = files_[file_name];
-    if (!file)
+    if (!file) {
       file = open_file(into_.origin.members.emplace_back(hub::member(directory_, file_name)));
+    }
     const std::uint64_t begin = count_in(field(place->second, "offset"));
     const std::uint64_t end = begin + count_in(field(place->second, "length"));
-    if (end > file->size())
+    if (end > file->size()) {
       fail(Fault::damaged, "cut short: {} has {} bytes, but a part of {} ends at byte {}",
            file_name, file->size(), name, end);
+    }
     return read_member(read_saved_file, slice_source(file, {begin, end}), directory_ / file_name,
                        into_);
   }
@@ -139,8 +144,9 @@ class DistributedReader {
       const Tensor& chunk = tensor_in(member.root());
       bool fits = chunk.storage && chunk.dtype == dtype && chunk.shape == sizes &&
                   sizes.size() == shape.size() && offsets.size() == shape.size();
-      for (std::size_t dim = 0; fits && dim < shape.size(); ++dim)
+      for (std::size_t dim = 0; fits && dim < shape.size(); ++dim) {
         fits = offsets[dim] <= shape[dim] - sizes[dim];
+      }
       if (!fits) fail(Fault::damaged, "a chunk of {} is not what .metadata describes", name);
       name_records(*chunk.storage->bytes, name);
       chunks.push_back({offsets, chunk});
@@ -155,8 +161,9 @@ class DistributedReader {
       const Object::Form form = key.is_string() ? Object::Form::dict : Object::Form::list;
       if (slot->is(Value::Kind::none)) *slot = into_.arena().object(form);
       Object* parent = slot->object();
-      if (parent == nullptr || parent->form != form)
+      if (parent == nullptr || parent->form != form) {
         fail(Fault::damaged, ".metadata puts a value inside another");
+      }
       if (key.is_string()) {
         const auto [at, is_new] =
             positions_.try_emplace({parent, key.text()}, parent->entries.size());
@@ -165,8 +172,9 @@ class DistributedReader {
       } else {
         const std::size_t index = count_in(key);
         if (index >= parent->items.size()) list_items_ += index + 1 - parent->items.size();
-        if (list_items_ > limits::kRepeatedValues + places_.size())
+        if (list_items_ > limits::kRepeatedValues + places_.size()) {
           fail(Fault::unsupported, ".metadata describes lists past the limit");
+        }
         parent->items.resize(std::max(parent->items.size(), index + 1));
         slot = &parent->items[index];
       }

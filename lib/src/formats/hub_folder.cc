@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "ckpt/tree.h"
@@ -24,8 +25,9 @@ std::vector<std::string> files_matching(const fs::path& folder, const std::strin
   std::vector<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && glob_matches(glob, name) && !entry.is_directory())
+    if (!name.starts_with('.') && glob_matches(glob, name) && !entry.is_directory()) {
       names.push_back(name);
+    }
   }
   std::ranges::sort(names);
   return names;
@@ -45,15 +47,18 @@ std::string weights_file_in(const fs::path& folder) {
     const std::vector<std::string> names = files_matching(folder, glob);
     if (names.empty()) continue;
     if (glob_matches("*-+([0-9])-of-+([0-9]).*", names.front()) &&
-        !glob_matches("*-of-*(0)1.*", names.front()))
+        !glob_matches("*-of-*(0)1.*", names.front())) {
       fail(Fault::damaged, "it has shards, such as {}, but no index", names.front());
-    if (names.size() > 1)
+    }
+    if (names.size() > 1) {
       throw Error(Fault::usage, "the directory holds several checkpoints; name one:", names);
+    }
     return names.front();
   }
-  if (!files_matching(folder, "*.distcp").empty())
+  if (!files_matching(folder, "*.distcp").empty()) {
     fail(Fault::damaged,
          "a distributed checkpoint without its .metadata, as an unfinished save leaves");
+  }
   fail(Fault::usage, "the directory holds no checkpoint");
 }
 
@@ -86,8 +91,9 @@ fs::path member(const fs::path& folder, const std::string& name) {
   const fs::path relative(name);
   const bool climbs = relative.is_absolute() || name.find('\0') != std::string::npos ||
                       std::ranges::count(relative, fs::path("..")) > 0;
-  if (climbs || !stays_within(folder, folder / relative))
+  if (climbs || !stays_within(folder, folder / relative)) {
     fail(Fault::damaged, "the shard {} leads outside the checkpoint's folder", name);
+  }
   if (!fs::exists(folder / relative)) fail(Fault::damaged, "the shard {} is missing", name);
   return folder / relative;
 }
@@ -123,15 +129,17 @@ SourcePtr updated_config(const Checkpoint& checkpoint,
     if (is_floating(entry.node()->tensor.dtype)) dtypes.insert(entry.node()->tensor.dtype);
   }
   // No model computes in float8.
-  if (!companions.contains("config.json") || dtypes.size() != 1 || width(*dtypes.begin()) == 1)
+  if (!companions.contains("config.json") || dtypes.size() != 1 || width(*dtypes.begin()) == 1) {
     return nullptr;
+  }
   using Json = nlohmann::ordered_json;
   return with_json<Json>(companions.at("config.json"), checkpoint.origin.file + ": config.json",
                          [&](const Json& old) {
                            Json json = old;
                            for (const char* key : {"dtype", "torch_dtype"}) {
-                             if (json.contains(key) && json[key].is_string())
+                             if (json.contains(key) && json[key].is_string()) {
                                json[key] = name(*dtypes.begin());
+                             }
                            }
                            return json == old ? nullptr : memory_source(json.dump(2) + "\n");
                          });

@@ -19,8 +19,9 @@ auto with_json(const SourcePtr& source, std::string_view what, Use use) {
   }
   try {
     const std::string text = read_all(source);
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
       fail(Fault::damaged, "{} is UTF-16; save it as UTF-8", what);
+    }
     // Copying or printing a deep tree recurses.
     std::size_t depth = 0;
     bool in_string = false;
@@ -29,8 +30,9 @@ auto with_json(const SourcePtr& source, std::string_view what, Use use) {
       if (c == '\\') ++at;
       if (c == '"') in_string = !in_string;
       if (!in_string && (c == ']' || c == '}') && depth > 0) --depth;
-      if (!in_string && (c == '[' || c == '{') && ++depth > limits::kNesting)
+      if (!in_string && (c == '[' || c == '{') && ++depth > limits::kNesting) {
         fail(Fault::unsupported, "{} is nested more than {} deep", what, limits::kNesting);
+      }
     }
     return use(Json::parse(text));
   } catch (const nlohmann::json::exception& error) {

@@ -38,8 +38,9 @@ using namespace std::string_view_literals;
   for (const auto& [start, what] : kImpostors) {
     if (text.starts_with(start)) fail(Fault::damaged, "not a checkpoint, but {}", what);
   }
-  if (head.size() <= sizeof(std::uint64_t))
+  if (head.size() <= sizeof(std::uint64_t)) {
     fail(Fault::damaged, "cut short: the file has only {} bytes", head.size());
+  }
   fail(Fault::damaged, "not a checkpoint: neither a PyTorch file nor safetensors");
 }
 
@@ -62,13 +63,15 @@ bool is_safetensors(std::string_view head) {
 void read_path(const std::string& name, Checkpoint& into) {
   if (std::filesystem::is_directory(name)) return read_directory(name, into);
   const std::filesystem::path path(name);
-  if (path.filename() == ".metadata" || path.extension() == ".distcp")
+  if (path.filename() == ".metadata" || path.extension() == ".distcp") {
     fail(Fault::usage, "it is a part of a distributed checkpoint; name its directory");
+  }
   const SourcePtr file = open_file(name);
   const std::string head = head_of(*file);
   const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  if (first != std::string::npos && head[first] == '{' && !is_safetensors(head))
+  if (first != std::string::npos && head[first] == '{' && !is_safetensors(head)) {
     return read_shards(name, into);
+  }
   read_file(file, into);
 }
 
@@ -103,8 +106,9 @@ std::pair<std::string, std::string> split_argument(const std::string& argument) 
   for (std::size_t end = argument.size(); end != std::string::npos && end > 0;
        end = argument.rfind(':', end - 1)) {
     const std::string name = argument.substr(0, end);
-    if (std::filesystem::exists(name, ignored))
+    if (std::filesystem::exists(name, ignored)) {
       return {name, argument.substr(std::min(end + 1, argument.size()))};
+    }
   }
   return {argument, ""};
 }

@@ -19,8 +19,9 @@ std::optional<Value> ordered_dict_from_pairs(Value pairs, Arena& arena) {
   const auto is_pair = [](Value item) { return sequence_items(item).size() == 2; };
   if (!is_list || !std::ranges::all_of(items, is_pair)) return std::nullopt;
   const Value result = arena.ordered_dict();
-  for (const Value& pair : items)
+  for (const Value& pair : items) {
     result.object()->entries.push_back({sequence_items(pair)[0], sequence_items(pair)[1]});
+  }
   return result;
 }
 
@@ -33,8 +34,9 @@ std::size_t latin1_size(std::string_view utf8) {
     leads += static_cast<unsigned char>(c) >= 0xC0 ? 1 : 0;
     highest = std::max(highest, static_cast<unsigned char>(c));
   }
-  if (highest > 0xC3 || 2 * leads > utf8.size())
+  if (highest > 0xC3 || 2 * leads > utf8.size()) {
     fail(Fault::damaged, "damaged pickle: bytes are spelled with characters beyond Latin-1");
+  }
   return utf8.size() - leads;
 }
 
@@ -85,8 +87,9 @@ Value integer_from_decimal(std::string_view digits, Arena& arena) {
 std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena) {
   const std::span<Value> args = arguments.tuple();
   if (function.module == "collections") {
-    if (function.name == "OrderedDict" && args.size() == 1)
+    if (function.name == "OrderedDict" && args.size() == 1) {
       return ordered_dict_from_pairs(args[0], arena);
+    }
   } else if (function.module == "_codecs") {
     if (function.name == "encode" && args.size() == 2 && args[0].is_string() &&
         args[1].equals("latin1")) {

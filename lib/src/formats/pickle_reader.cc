@@ -109,8 +109,9 @@ class Reader {
   }
 
   static void check_protocol(unsigned protocol) {
-    if (protocol > 5)
+    if (protocol > 5) {
       fail(Fault::unsupported, "the pickle uses protocol {}; protocols 1 to 5 are read", protocol);
+    }
   }
 
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
@@ -162,8 +163,9 @@ class Reader {
   void set_items(std::span<Value> pairs) {
     if (pairs.size() % 2 != 0) damaged("a key has no value");
     fill_object_beneath(pairs, [&](Object& object) {
-      for (std::size_t i = 0; i < pairs.size(); i += 2)
+      for (std::size_t i = 0; i < pairs.size(); i += 2) {
         object.entries.push_back({pairs[i], pairs[i + 1]});
+      }
     });
   }
 
@@ -179,8 +181,9 @@ class Reader {
     const Value value = pop();
     const Object* call = value.object();
     if (call == nullptr || call->form != Form::call || call->arguments.tuple().empty()) return;
-    if (Object* subject = call->arguments.tuple()[0].object())
+    if (Object* subject = call->arguments.tuple()[0].object()) {
       subject->steps.push_back({false, value});
+    }
   }
 
   void make_tuple(std::span<Value> items) {
@@ -199,8 +202,9 @@ class Reader {
   }
 
   void recall(std::size_t index) {
-    if (index >= memo_.size() || memo_[index].is(Kind::none))
+    if (index >= memo_.size() || memo_[index].is(Kind::none)) {
       damaged("a memo entry is used before it is set");
+    }
     push(memo_[index]);
   }
 
@@ -241,8 +245,9 @@ class Reader {
   Value text_float() {
     const std::string text = line();
     double value = 0;
-    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc())
+    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) {
       damaged("a float is not a number");
+    }
     return Value(value);
   }
 

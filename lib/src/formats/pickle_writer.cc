@@ -16,8 +16,9 @@ using Kind = Value::Kind;
 /// Shorter text is cheaper to repeat than to look up.
 bool is_worth_remembering(Value value) {
   constexpr std::size_t kShortText = 128;
-  if (value.identity() == nullptr || value.global() != nullptr || value.storage() != nullptr)
+  if (value.identity() == nullptr || value.global() != nullptr || value.storage() != nullptr) {
     return false;
+  }
   return value.is_compound() || value.text().size() > kShortText;
 }
 
@@ -35,8 +36,9 @@ void Writer::write(Value value) {
   if (!is_worth_remembering(value)) return write_fresh(value);
   if (recall(value)) return;
   // A cycle through a tuple or an argument is entered twice, so allow for more than the limit.
-  if (++depth_ > 3 * limits::kNesting)
+  if (++depth_ > 3 * limits::kNesting) {
     fail(Fault::unsupported, "values are nested too deep to write");
+  }
   write_fresh(value);
   if (!value.is_compound()) memo_.emplace(value.identity(), remember());
   --depth_;
@@ -68,8 +70,9 @@ void Writer::write_integer(std::int64_t value) {
     append(out_, narrow);
   };
   if (std::in_range<std::uint8_t>(value)) return put(Op::binint1, static_cast<std::uint8_t>(value));
-  if (std::in_range<std::uint16_t>(value))
+  if (std::in_range<std::uint16_t>(value)) {
     return put(Op::binint2, static_cast<std::uint16_t>(value));
+  }
   if (std::in_range<std::int32_t>(value)) return put(Op::binint, static_cast<std::int32_t>(value));
   put(Op::long1, std::uint8_t{sizeof value});
   append(out_, value);
@@ -91,8 +94,9 @@ void Writer::write_counted(std::uint32_t count, Op short_form, Op long_form) {
 }
 
 void Writer::write_string(std::string_view text) {
-  if (text.size() > UINT32_MAX)
+  if (text.size() > UINT32_MAX) {
     fail(Fault::unsupported, "a string of {} bytes is too long to write", text.size());
+  }
   write_op(Op::binunicode);
   append(out_, static_cast<std::uint32_t>(text.size()));
   out_ += text;

@@ -39,8 +39,9 @@ class PlainDialect final : public TorchDialect {
       const SourcePtr bytes =
           deferred != nullptr ? (*deferred)->bytes : memory_source(std::string(args[0].text()));
       const Checkpoint member = read_member(read_torch_legacy, bytes, into_.origin.file, into_);
-      if (member.root().storage() == nullptr)
+      if (member.root().storage() == nullptr) {
         fail(Fault::damaged, "a pickled storage holds something else");
+      }
       return into_.arena().storage(*member.root().storage());
     }
     return TorchDialect::interpret(function, arguments);
@@ -94,8 +95,9 @@ class PlainDialect final : public TorchDialect {
     }
     // `torch.load` would fail to decode it.
     const Value final = text.value_or(value);
-    if (final.is(Kind::py2_string) && !is_utf8(final.text()))
+    if (final.is(Kind::py2_string) && !is_utf8(final.text())) {
       return arena.text(final.text(), Kind::bytes);
+    }
     return text;
   }
 
@@ -111,10 +113,11 @@ void read_plain_pickle(const SourcePtr& file, Checkpoint& into) {
   PlainDialect dialect(file, into);
   ByteReader in(*file, {0, file->size()}, "the pickle");
   into.root() = pickle::read(in, into.arena(), dialect, into.origin.globals);
-  if (in.remaining() > 0)
+  if (in.remaining() > 0) {
     fail(Fault::damaged,
          "{} bytes follow the pickle: several pickles, or a damaged torch.save file",
          in.remaining());
+  }
   dialect.settle(into.root());
   check_graph(into.root(), file->size() - dialect.deferred_bytes());
   into.origin.format = Format::plain_pickle;

@@ -99,8 +99,9 @@ class HeaderReader final : public Json::json_sax_t {
   }
 
   bool descend() {
-    if (++depth_ > limits::kNesting)
+    if (++depth_ > limits::kNesting) {
       fail(Fault::unsupported, "the safetensors header is nested too deep");
+    }
     return true;
   }
 
@@ -138,8 +139,9 @@ void check_entry(Described& tensor) {
   }
   Shape& shape = tensor.shape;
   if (tensor.dtype == DType::float4_e2m1fn_x2) {
-    if (shape.empty() || shape.back() % 2 != 0)
+    if (shape.empty() || shape.back() % 2 != 0) {
       fail(Fault::unsupported, "the F4 tensor {} has an odd last dimension", key);
+    }
     shape.back() /= 2;
   }
   const auto count = element_count(shape);
@@ -169,8 +171,9 @@ void read_safetensors(const SourcePtr& file, Checkpoint& into) {
   std::vector<Described>& tensors = header.tensors;
   drop_repeated(tensors);
   std::ranges::for_each(tensors, check_entry);
-  if (!std::ranges::is_sorted(tensors, {}, &Described::offsets))
+  if (!std::ranges::is_sorted(tensors, {}, &Described::offsets)) {
     std::ranges::stable_sort(tensors, {}, &Described::offsets);
+  }
 
   Origin& origin = into.origin;
   origin.format = Format::safetensors;
@@ -201,8 +204,9 @@ void read_safetensors(const SourcePtr& file, Checkpoint& into) {
     into.root().object()->entries.push_back(
         {described.key, into.arena().tensor(std::move(tensor))});
   }
-  if (end != file->size())
+  if (end != file->size()) {
     fail(Fault::damaged, "{} bytes follow the last tensor", file->size() - end);
+  }
   origin.content.front() = structure.finish();
 }
 

@@ -28,10 +28,12 @@ void check_entries(const std::vector<Entry>& entries) {
     if (node->special) refuse(fmt::format("it is a {} tensor", name(node->special->layout)));
     const DType dtype = node->tensor.dtype;
     if (row_of(dtype).safetensors.empty()) refuse(fmt::format("it has no {}", name(dtype)));
-    if (dtype == DType::float4_e2m1fn_x2 && node->tensor.shape.empty())
+    if (dtype == DType::float4_e2m1fn_x2 && node->tensor.shape.empty()) {
       refuse("a packed pair needs a dimension");
-    if (!is_utf8(entry.path) || entry.path == safetensors::kMetadataKey)
+    }
+    if (!is_utf8(entry.path) || entry.path == safetensors::kMetadataKey) {
       refuse("that is not a valid name");
+    }
     if (!keys.insert(entry.path).second) refuse("two tensors have that name");
   }
 }
@@ -64,8 +66,9 @@ class SafetensorsLayout final : public FileLayout {
     }
     content.front() = structure.finish();
     data_start_ = file_header(recipe).size();
-    if (data_start_ > limits::kJsonBytes)
+    if (data_start_ > limits::kJsonBytes) {
       fail(Fault::unsupported, "too many tensors for one safetensors header");
+    }
     for (Payload& payload : payloads) payload.offset += data_start_;
   }
 

@@ -18,8 +18,9 @@ class FingerprintPlan {
  public:
   explicit FingerprintPlan(std::vector<Item>& items) : items_(items) {
     item_of_.reserve(items.size());
-    for (std::size_t item = 0; item < items.size(); ++item)
+    for (std::size_t item = 0; item < items.size(); ++item) {
       item_of_.emplace(items[item].first.get(), item);
+    }
   }
 
   void add_file(const std::vector<SourcePtr>& content) {
@@ -92,8 +93,9 @@ class PayloadCopier {
     std::vector<std::uint32_t> crcs(layout_.payloads.size());
     for (std::size_t item = 0; item < crcs.size(); ++item) {
       const Range spans = pass_.spans_of(item);
-      for (std::size_t span = spans.begin; span < spans.end; ++span)
+      for (std::size_t span = spans.begin; span < spans.end; ++span) {
         crcs[item] ^= crc_shares_[span];
+      }
       if (header_is_late_[item] == 0) continue;
       const std::string header = layout_.header(item, crcs[item]);
       file_.write(layout_.payloads[item].offset - header.size(), bytes_of(header));

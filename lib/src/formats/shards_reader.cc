@@ -12,14 +12,16 @@ namespace ckpt {
 void read_shards(const std::filesystem::path& index, Checkpoint& into) {
   using ShardOf = std::unordered_map<std::string, std::string>;
   ShardOf unseen = with_json(open_file(index), "the shard index", [](const nlohmann::json& json) {
-    if (!json.contains("weight_map"))
+    if (!json.contains("weight_map")) {
       fail(Fault::damaged, "not a checkpoint, but JSON text with no weight_map");
+    }
     return json["weight_map"].get<ShardOf>();
   });
   std::set<std::string> names;
   for (const auto& [key, shard] : unseen) names.insert(shard);
-  for (const std::string& name : names)
+  for (const std::string& name : names) {
     into.origin.members.push_back(hub::member(parent_of(index), name));
+  }
 
   into.root() = into.arena().object(Object::Form::dict);
   std::set<std::string_view> seen;
@@ -35,16 +37,18 @@ void read_shards(const std::filesystem::path& index, Checkpoint& into) {
       if (!entry.key.is_string()) fail(Fault::damaged, "the shard {} is not a state dict", *name);
       const auto listed = unseen.find(std::string(entry.key.text()));
       if ((listed != unseen.end() && listed->second != *name) ||
-          !seen.insert(entry.key.text()).second)
+          !seen.insert(entry.key.text()).second) {
         continue;
+      }
       if (listed != unseen.end()) unseen.erase(listed);
       into.root().object()->entries.push_back(entry);
     }
     ++name;
   }
-  if (!unseen.empty())
+  if (!unseen.empty()) {
     fail(Fault::damaged, "the index puts {} in {}, which does not have it", unseen.begin()->first,
          unseen.begin()->second);
+  }
   into.origin.format = Format::shards;
 }
 

@@ -31,8 +31,9 @@ std::vector<std::vector<Entry>> split(std::vector<Entry> entries, std::uint64_t 
 /// Exchanging any other directory would unsettle whoever works in it, for no gain.
 void check_is_model_folder(const fs::path& directory) {
   if (!fs::is_directory(directory) || fs::is_empty(directory) ||
-      fs::exists(directory / "config.json"))
+      fs::exists(directory / "config.json")) {
     return;
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
     if (!hub::weights_stem(entry.path().filename()).empty()) return;
   }
@@ -74,8 +75,9 @@ void save_shards(const Checkpoint& checkpoint, const fs::path& directory, std::u
                                {"weight_map", std::move(weight_map)}};
     write_file(output.staging() / (stem + ".safetensors.index.json"), index.dump(2) + "\n", false);
   }
-  for (const auto& [name, bytes] : companions)
+  for (const auto& [name, bytes] : companions) {
     write_file(output.staging() / name, read_all(bytes), false);
+  }
   output.commit([&](const std::string& name) {
     return hub::weights_stem(name) != stem || name.find(".safetensors") == std::string::npos;
   });

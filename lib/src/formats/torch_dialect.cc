@@ -174,19 +174,23 @@ std::optional<Value> TorchDialect::interpret(const Global& function, Value argum
         name == "_rebuild_device_tensor_from_cpu_tensor") {
       return wrap(at(args, 0), function, arguments, {0});
     }
-    if (name == "_rebuild_device_tensor_from_numpy" || name == "_rebuild_xla_tensor")
+    if (name == "_rebuild_device_tensor_from_numpy" || name == "_rebuild_xla_tensor") {
       return from_numpy(args);
+    }
     if (name == "_rebuild_qtensor") return special(function, arguments, Layout::quantized);
-    if (name == "_rebuild_sparse_tensor" || name == "_rebuild_sparse_csr_tensor")
+    if (name == "_rebuild_sparse_tensor" || name == "_rebuild_sparse_csr_tensor") {
       return special(function, arguments, Layout::sparse);
+    }
     if (name == "_rebuild_nested_tensor") return special(function, arguments, Layout::nested);
-    if (name == "_rebuild_meta_tensor_no_storage")
+    if (name == "_rebuild_meta_tensor_no_storage") {
       return special(function, arguments, Layout::meta);
+    }
     if (name == "_rebuild_wrapper_subclass") return special(function, arguments, Layout::wrapper);
     // Passing over it would hide a tensor from every listing and digest.
-    if (name.starts_with("_rebuild_"))
+    if (name.starts_with("_rebuild_")) {
       fail(Fault::unsupported, "a tensor is rebuilt by the unknown function {}",
            function.qualified());
+    }
   }
   if (is_subclass_rebuilder(function)) return subclass(function, arguments);
   if (function.module == "torch.nn.parameter" && name == "Parameter" && !args.empty()) {

@@ -38,8 +38,9 @@ DType exported_dtype(int number) {
                                            {34, DType::uint32},
                                            {35, DType::uint64}};
   const auto found = dtypes.find(number);
-  if (found == dtypes.end())
+  if (found == dtypes.end()) {
     fail(Fault::unsupported, "a weight has the unknown dtype number {}", number);
+  }
   return found->second;
 }
 
@@ -67,8 +68,9 @@ class ExportReader {
     const Value state = into_.arena().ordered_dict();
     with_json(config, config_record, [&](const Json& json) {
       std::vector<std::pair<std::string, std::string>> weights;
-      for (const auto& [key, weight] : json.at("config").items())
+      for (const auto& [key, weight] : json.at("config").items()) {
         weights.emplace_back(weight.at("path_name"), key);
+      }
       // Records are numbered in the order of the state dict.
       std::ranges::stable_sort(weights, {}, [](const auto& weight) {
         return std::pair(weight.first.size(), std::string_view(weight.first));
@@ -130,15 +132,18 @@ void read_torch_export(zip::Reader& zip, Checkpoint& into) {
       continue;
     }
     constexpr std::string_view kConfig = "_weights_config.json";
-    if (name.ends_with(kConfig))
+    if (name.ends_with(kConfig)) {
       models.object()->add(into.arena(), name.substr(0, name.size() - kConfig.size()),
                            reader.state_dict(record));
-    if (name.ends_with(".pt"))
+    }
+    if (name.ends_with(".pt")) {
       models.object()->add(into.arena(), name.substr(0, name.size() - 3), reader.nested(record));
+    }
   }
   const std::vector<Object::Entry>& found = models.object()->entries;
-  if (found.empty())
+  if (found.empty()) {
     fail(Fault::unsupported, "a torch.export archive without a state dict, such as a compiled one");
+  }
   into.root() = found.size() == 1 ? found.front().value : models;
   into.origin.format = Format::torch_export;
   check_graph(into.root(), limits::kJsonBytes, [](const Entry& entry) { name_records(entry); });

@@ -34,8 +34,9 @@ class LegacyDialect final : public TorchDialect {
     for (const Value& key_value : keys) {
       const std::string key = key_text(key_value);
       const auto found = unplaced_.find(key);
-      if (found == unplaced_.end())
+      if (found == unplaced_.end()) {
         fail(Fault::damaged, "the storage {} is listed, but nothing uses it", key);
+      }
       LateRange& range = *found->second;
       const std::uint64_t start = offset + sizeof(std::uint64_t);
       if (start + range.size() > file_->size()) {
@@ -51,8 +52,9 @@ class LegacyDialect final : public TorchDialect {
       offset = start + range.size();
       unplaced_.erase(found);
     }
-    if (!unplaced_.empty())
+    if (!unplaced_.empty()) {
       fail(Fault::damaged, "the storage {} has no data in the file", unplaced_.begin()->first);
+    }
   }
 
  private:

@@ -53,8 +53,9 @@ class TorchPickler final : public pickle::Writer {
   }
 
   void write_arguments(const TensorNode& node, std::size_t level) {
-    if (level == 0)
+    if (level == 0) {
       return node.special ? write(node.special->rebuild.arguments) : write_dense_arguments(node);
+    }
     const Call& wrapper = node.wrappers[level - 1];
     std::span<const Value> rest = wrapper.arguments.tuple();
     write_op(Op::mark);

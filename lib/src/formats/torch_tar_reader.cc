@@ -20,12 +20,14 @@ std::map<std::string, Range> tar_members(const Source& file) {
     if (header.front() == '\0') break;
     const std::string name = header.substr(0, std::min<std::size_t>(header.find('\0'), 100));
     std::uint64_t size = 0;
-    if (std::from_chars(&header[124], &header[136], size, 8).ec != std::errc())
+    if (std::from_chars(&header[124], &header[136], size, 8).ec != std::errc()) {
       fail(Fault::damaged, "the tar header at byte {} is damaged", at);
+    }
     at += kBlock;
-    if (size > file.size() - at)
+    if (size > file.size() - at) {
       fail(Fault::damaged, "cut short: the file has {} bytes, but its member {} ends at byte {}",
            file.size(), name, at + size);
+    }
     if (header[156] == '0' || header[156] == '\0') members[name] = {at, at + size};
     at += (size + kBlock - 1) / kBlock * kBlock;
   }
@@ -50,18 +52,20 @@ class TarReader final : public pickle::Dialect {
     // A class comes with its source text.
     if (!id.tuple().empty()) return id.tuple().front();
     const auto found = objects_.find(key_text(id));
-    if (found == objects_.end())
+    if (found == objects_.end()) {
       fail(Fault::damaged, "the tensor or storage {} is missing from the tar", key_text(id));
+    }
     return found->second;
   }
 
  private:
   ByteReader member(const char* name) {
-    if (!members_.contains(name))
+    if (!members_.contains(name)) {
       fail(Fault::damaged,
            "not a checkpoint, or one that is cut short: a tar with no member {} (does it need "
            "unpacking?)",
            name);
+    }
     return {*file_, members_[name], name};
   }
 

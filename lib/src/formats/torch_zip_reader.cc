@@ -44,8 +44,9 @@ bool is_big_endian(zip::Reader& zip) {
   if (!record) return false;
   constexpr std::size_t kLongest = 16;
   const std::string order = record->size() <= kLongest ? read_all(record) : "";
-  if (order != "little" && order != "big")
+  if (order != "little" && order != "big") {
     fail(Fault::damaged, "the byteorder record says neither little nor big");
+  }
   return order == "big";
 }
 
@@ -83,9 +84,10 @@ void read_saved_file(const SourcePtr& file, Checkpoint& into) {
 
 void read_data_pickle(zip::Reader& zip, Checkpoint& into) {
   const SourcePtr pickle = zip.take("data.pkl");
-  if (!pickle)
+  if (!pickle) {
     fail(Fault::damaged,
          "not a checkpoint: a zip with no data.pkl in its top folder (does it need unpacking?)");
+  }
   if (pickle->size() > limits::kPickleBytes) {
     fail(Fault::unsupported, "data.pkl has {} bytes; the limit is {}", pickle->size(),
          limits::kPickleBytes);

@@ -31,8 +31,9 @@ struct Record {
       if (value >= zip::kOverflow) append(wide, value);
     }
     std::string field;
-    if (!wide.empty())
+    if (!wide.empty()) {
       append(field, zip::ExtraHeader{zip::kZip64Tag, static_cast<std::uint16_t>(wide.size())});
+    }
     return field + wide;
   }
 
@@ -107,8 +108,9 @@ class ZipLayout final : public FileLayout {
     const std::uint32_t recipe_crc = crc32_of(bytes_of(recipe));
     std::string tail = recipe.empty() ? "" : recipe_record.local_header(recipe_crc) + recipe;
     const std::uint64_t directory_offset = end_ + tail.size();
-    for (std::size_t i = 0; i < records_.size(); ++i)
+    for (std::size_t i = 0; i < records_.size(); ++i) {
       records_[i].append_central_header(tail, crcs[i]);
+    }
     if (!recipe.empty()) recipe_record.append_central_header(tail, recipe_crc);
     append_end(tail, records_.size() + (recipe.empty() ? 0 : 1),
                {directory_offset, end_ + tail.size()});

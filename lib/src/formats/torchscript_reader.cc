@@ -52,16 +52,19 @@ class StateCollector {
     if (attributes == nullptr) return;
     std::map<std::string_view, Value> tensors;
     for (const Object::Entry& entry : attributes->entries) {
-      if (entry.key.is_string() && entry.value.tensor() != nullptr)
+      if (entry.key.is_string() && entry.value.tensor() != nullptr) {
         tensors[entry.key.text()] = entry.value;
+      }
     }
     for (const std::string& name : *saved) {
-      if (const auto found = tensors.find(name); found != tensors.end())
+      if (const auto found = tensors.find(name); found != tensors.end()) {
         state_.object()->add(arena_, join_path(path, name), found->second);
+      }
     }
     for (const Object::Entry& entry : attributes->entries) {
-      if (entry.value.object() != nullptr)
+      if (entry.value.object() != nullptr) {
         collect(*entry.value.object(), join_path(path, key_text(entry.key)), depth + 1);
+      }
     }
   }
 
@@ -76,8 +79,10 @@ class StateCollector {
   /// Null unless the class is a module.
   const std::vector<std::string>* saved_attributes(const Global& type) {
     // Classes that are bound from C++ have no code here.
-    if (!type.module.starts_with("__torch__") || type.module.starts_with("__torch__.torch.classes"))
+    if (!type.module.starts_with("__torch__") ||
+        type.module.starts_with("__torch__.torch.classes")) {
       return nullptr;
+    }
     const auto [file, is_new] = files_.try_emplace(type.module);
     if (is_new) read_classes(type.module, file->second);
     const auto found = file->second.find(std::string(type.name));
@@ -91,8 +96,9 @@ class StateCollector {
     std::ranges::replace(name, '.', '/');
     const SourcePtr record = zip_.take("code/" + name + ".py");
     if (!record) fail(Fault::damaged, "the record code/{}.py is missing from the archive", name);
-    if (record->size() > limits::kJsonBytes)
+    if (record->size() > limits::kJsonBytes) {
       fail(Fault::unsupported, "the code of {} is past the size limit", module);
+    }
     const std::string text = "\n" + read_all(record);
     constexpr std::string_view kClass = "\nclass ";
     for (std::size_t at = text.find(kClass); at != std::string::npos;) {

@@ -66,12 +66,14 @@ End64 read_end(const Source& file) {
   if (offset >= sizeof(End64Locator) + sizeof(End64)) {
     const auto locator = peek_at<End64Locator>(file, offset - sizeof(End64Locator));
     if (locator.signature == End64Locator::kSignature) {
-      if (locator.end_offset > offset - sizeof(End64))
+      if (locator.end_offset > offset - sizeof(End64)) {
         fail_directory("bytes are missing from the middle of the file");
+      }
       offset = locator.end_offset;
       wide = peek_at<End64>(file, offset);
-      if (wide.signature != End64::kSignature)
+      if (wide.signature != End64::kSignature) {
         fail_directory("the zip64 end record is not where it should be");
+      }
     }
   }
   if (wide.directory_offset > offset || wide.directory_size > offset - wide.directory_offset ||
@@ -109,8 +111,9 @@ Entry read_entry(ByteReader& in, Archive& archive) {
   apply_zip64(in.take(fields.extra_size), entry);
   in.skip(header.comment_size);
 
-  if ((fields.flags & kEncryptedFlag) != 0)
+  if ((fields.flags & kEncryptedFlag) != 0) {
     fail(Fault::unsupported, "the zip record {} is encrypted", entry.name);
+  }
   if (fields.method != kStored && !entry.deflated) {
     fail(Fault::unsupported,
          "the zip record {} uses compression method {}; only stored and deflated records are read",
@@ -140,8 +143,9 @@ void Record::name_tensor(std::string_view path) {
 }
 
 void Record::fail_damaged(std::string_view cause) const {
-  if (tensor_.empty())
+  if (tensor_.empty()) {
     fail(Fault::damaged, "{}: {} in the record {}", archive_->name, cause, entry_.name);
+  }
   fail(Fault::damaged, "{}: {} in tensor {}", archive_->name, cause, tensor_);
 }
 

@@ -16,8 +16,9 @@ namespace {
 void link_tree(const fs::directory_entry& from, const fs::path& to) {
   if (from.is_symlink() || !from.is_directory()) return fs::create_hard_link(from, to);
   fs::create_directory(to, from);
-  for (const fs::directory_entry& entry : fs::directory_iterator(from))
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     link_tree(entry, to / entry.path().filename());
+  }
 }
 
 }  // namespace
@@ -43,8 +44,9 @@ OutputDirectory::OutputDirectory(const fs::path& path, bool replace)
   lock_ = Descriptor(::open(staging.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), staging);
   ::flock(lock_.fd(), LOCK_EX | LOCK_NB);
   std::error_code ignored;
-  if (fs::is_directory(path_))
+  if (fs::is_directory(path_)) {
     fs::permissions(staging_, fs::status(path_).permissions() | fs::perms::owner_all, ignored);
+  }
 }
 
 /// After an exchange, this is what removes the old directory.
@@ -65,8 +67,9 @@ void OutputDirectory::commit(const std::function<bool(const std::string& name)>&
         allowed &= old.status().permissions();
       }
     }
-    for (const fs::path& file : written)
+    for (const fs::path& file : written) {
       fs::permissions(file, fs::status(file).permissions() & (allowed | fs::perms::owner_all));
+    }
   }
   sync_directory(staging_);
   if (::renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, path_.c_str(),

@@ -47,8 +47,9 @@ unsigned useful_threads(const std::vector<Item>& items, unsigned threads) {
   for (const Item& item : items) {
     total += item.first->size();
     if (item.first->size() > kBlockBytes &&
-        stretch(item, kMostForLongReads) > stretch(item, threads))
+        stretch(item, kMostForLongReads) > stretch(item, threads)) {
       starved += item.first->size();
+    }
   }
   return starved > total / 4 ? kMostForLongReads : threads;
 }
@@ -206,8 +207,9 @@ void Pass::drain(Span& span) {
 }
 
 void read_into(const SourcePtr& source, Buffer out, const RunOptions& run) {
-  if (out.size() != source->size())
+  if (out.size() != source->size()) {
     throw Error(Fault::usage, "read_into: the buffer has the wrong size");
+  }
   Pass({{source}}).run(run, [&](Span& span) {
     while (const auto block = span.next()) {
       std::ranges::copy(block->first, out.subspan(block->offset).begin());

@@ -90,8 +90,9 @@ class Pass {
     for (std::size_t item = 0; item < items_.size(); ++item) {
       const Range spans = spans_of(item);
       results[item] = results[spans.begin];
-      for (std::size_t span = spans.begin + 1; span < spans.end; ++span)
+      for (std::size_t span = spans.begin + 1; span < spans.end; ++span) {
         add(results[item], results[span]);
+      }
     }
     results.resize(items_.size());
     return results;

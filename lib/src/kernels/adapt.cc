@@ -94,8 +94,9 @@ Tensor resampled(const Tensor& tokens, Grid from, Grid to, const std::string& la
                           across.weights.size() * channels);
                       for (std::int64_t channel = 0; channel < channels; ++channel) {
                         float sum = 0;
-                        for (std::int64_t x = 0; x < std::ssize(across.weights); ++x)
+                        for (std::int64_t x = 0; x < std::ssize(across.weights); ++x) {
                           sum += across.weights[x] * line[x * channels + channel];
+                        }
                         out[channel] += down.weights[y] * sum;
                       }
                     }
@@ -143,8 +144,9 @@ Tensor mean_along(const Tensor& tensor, std::size_t dim, const std::string& labe
             }
           }
         });
-        for (std::int64_t i = 0; i < inner; ++i)
+        for (std::int64_t i = 0; i < inner; ++i) {
           out[i] = static_cast<float>(cache->sums[row * inner + i] / static_cast<double>(count));
+        }
       });
 }
 

@@ -134,8 +134,9 @@ void negate(DType dtype, Buffer elements, bool real, bool imaginary) {
 CKPT_VECTORIZED void swap_bytes(std::size_t width, Buffer words) {
   const auto swap_each = [data = words.data(), size = words.size()]<typename Word>(Word,
                                                                                    auto swapped) {
-    for (std::size_t at = 0; at < size; at += sizeof(Word))
+    for (std::size_t at = 0; at < size; at += sizeof(Word)) {
       store<Word>(data + at, swapped(load<Word>(data + at)));
+    }
   };
   if (width == 2) swap_each(std::uint16_t{}, [](auto word) { return __builtin_bswap16(word); });
   if (width == 4) swap_each(std::uint32_t{}, [](auto word) { return __builtin_bswap32(word); });

@@ -61,8 +61,9 @@ std::optional<Tensor> as_numpy_array(Value value) {
   std::optional<NumpyArray> array = numpy_array(value);
   if (!array) return std::nullopt;
   SourcePtr bytes = array->source ? array->source : memory_source(array->bytes, nullptr);
-  if (array->big_endian)
+  if (array->big_endian) {
     bytes = byte_swapped_source(std::move(bytes), width(component(array->dtype)));
+  }
   if (array->fortran) std::ranges::reverse(array->shape);
   Tensor tensor = Tensor::over(std::move(bytes), array->dtype, std::move(array->shape));
   if (array->fortran) {

@@ -32,8 +32,9 @@ void SpanHashes::consume(Span& span, const std::function<void(const Block&)>& al
 
 Digest SpanHashes::of_item(std::size_t item) const {
   const Range spans = pass_.spans_of(item);
-  for (std::size_t span = spans.begin; span < spans.end; ++span)
+  for (std::size_t span = spans.begin; span < spans.end; ++span) {
     hashers_.front()->update(spans_[span].bytes());
+  }
   return hashers_.front()->finish();
 }
 

@@ -98,8 +98,9 @@ struct Narrow {
     const std::uint32_t subnormal =
         bits_of(float_of(normal + (1U << kFloatMantissa)) - float_of(kSmallestNormal));
     std::uint32_t result = pick(size < 1U << Mantissa, subnormal, normal);
-    if constexpr (Kind == Top::ieee)
+    if constexpr (Kind == Top::ieee) {
       result = pick(size >= kInf, size << kShift | kFloatInf, result);
+    }
     if constexpr (Kind == Top::finite) result = pick(size > kLargest, kFloatNan, result);
     if constexpr (Kind == Top::single_zero) result = pick(bits == kSign, kFloatNan, result);
     return float_of(result | (bits & kSign) << kSignShift);

@@ -111,12 +111,14 @@ Tensor index_selected(const Tensor& tensor, std::size_t dim,
   if (std::max(tensor.shape[dim], shape[dim]) * slice <= kShortRow) {
     const auto pick = [indices, slice, row = bytes_from(tensor, dim)](Bytes in, Buffer out) {
       const Scratch copy(in.data() == out.data() ? in.size() : 0);
-      if (!copy.buffer().empty())
+      if (!copy.buffer().empty()) {
         in = {static_cast<std::byte*>(std::memcpy(copy.buffer().data(), in.data(), in.size())),
               in.size()};
+      }
       for (std::byte* next = out.data(); !in.empty(); in = in.subspan(row)) {
-        for (const std::int64_t index : indices)
+        for (const std::int64_t index : indices) {
           next = std::copy_n(&in[index * slice], slice, next);
+        }
       }
     };
     return Tensor::over(

@@ -27,8 +27,9 @@ class Tiles {
     const std::size_t count = std::min(kTile, elements_.size() / width_);
     const std::byte* data = elements_.data();
     elements_ = elements_.subspan(count * width_);
-    if (is_floating(dtype_) && width_ == sizeof(Wide))
+    if (is_floating(dtype_) && width_ == sizeof(Wide)) {
       return {reinterpret_cast<const Wide*>(data), count};
+    }
     decode(dtype_, data, std::span(decoded_).first(count));
     return {decoded_.data(), count};
   }
@@ -232,8 +233,9 @@ CKPT_VECTORIZED Distance distance_of(DType dtype, Bytes a, Bytes b,
   const bool is_exact = !tolerance || (!is_floating(component(dtype)) && tolerance->relative == 0 &&
                                        tolerance->absolute < 1);
   if (is_exact) distance.count = unequal;
-  if (unequal > 0 && width(dtype) == 8 && !is_floating(component(dtype)))
+  if (unequal > 0 && width(dtype) == 8 && !is_floating(component(dtype))) {
     distance.max_abs = std::max(distance.max_abs, 1.0);
+  }
   return distance;
 }
 

@@ -70,8 +70,9 @@ void transpose_lines(const std::byte* from, std::int64_t from_stride, std::byte*
                              &tile[column * kLine + row * kWord], kLine);
     }
   }
-  for (std::int64_t row = 0; row < kLine / kWord; ++row)
+  for (std::int64_t row = 0; row < kLine / kWord; ++row) {
     std::memcpy(to + row * to_stride, &tile[row * kLine], kLine);
+  }
 }
 
 /// Covers what it can with squares of `Side` elements, and the edges with smaller ones.
@@ -105,8 +106,9 @@ void copy_plane(Axis across, Axis along, const std::byte* from, std::byte* to) {
     return;
   }
   if constexpr (kWord < 16) {
-    if (across.from == kWord && along.to == kWord)
+    if (across.from == kWord && along.to == kWord) {
       return transpose_plane<Word, 64 / kWord>(across, along, from, to);
+    }
   }
   copy_plainly<Word>(across, along, from, to);
 }

@@ -123,8 +123,9 @@ class StridedSource final : public Source {
     // axis that is innermost in the output.
     constexpr std::int64_t kFewestSteps = 64;
     std::size_t dim = box.size() - 1;
-    if (dim > 0 && box[dim].to == 1 && box[dim].size <= kFewestSteps && box[dim - 1].from > 0)
+    if (dim > 0 && box[dim].to == 1 && box[dim].size <= kFewestSteps && box[dim - 1].from > 0) {
       --dim;
+    }
     const Axis axis = box[dim];
     const std::int64_t half =
         axis.size > kFewestSteps ? (axis.size / 2 + 15) / 16 * 16 : axis.size / 2;

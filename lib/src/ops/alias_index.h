@@ -1,11 +1,15 @@
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
-#include "ops/comparison.h"
+#include "ckpt/value.h"
 
 namespace ckpt {
+
+/// Whether changing one in place would change the other.
+inline bool are_aliases(const TensorNode& a, const TensorNode& b) {
+  return &a == &b || a.tensor.is_alias_of(b.tensor);
+}
 
 /// Finds, among some tensors, the one that another is an exact alias of.
 class AliasIndex {

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <unordered_map>
 
 #include "ckpt/limits.h"
 #include "core/fail.h"
@@ -52,8 +51,9 @@ Object settings_of(Value module) {
   Object settings;
   for (const Object* group : {object.state().object(), object.attribute("_buffers")->object()}) {
     for (const Object::Entry& entry : group->entries) {
-      if (!saved.contains(&entry.value) && !key_text(entry.key).starts_with('_'))
+      if (!saved.contains(&entry.value) && !key_text(entry.key).starts_with('_')) {
         settings.entries.push_back(entry);
+      }
     }
   }
   return settings;
@@ -69,46 +69,6 @@ std::vector<Value> sorted_members(const Object& set) {
 
 }  // namespace
 
-Pairing pair_by_path(const std::vector<Entry>& before, const std::vector<Entry>& after) {
-  Pairing pairing;
-  // Two checkpoints of one model have the same order, and then need no index.
-  const auto same = [](const Entry& a, const Entry& b) {
-    return a.route == b.route && a.path == b.path;
-  };
-  const auto [first_a, first_b] = std::ranges::mismatch(before, after, same);
-  for (auto a = before.begin(), b = after.begin(); a != first_a; ++a, ++b)
-    pairing.pairs.emplace_back(&*a, &*b);
-
-  std::pmr::monotonic_buffer_resource memory;
-  std::pmr::unordered_multimap<std::string_view, const Entry*> unpaired(after.end() - first_b,
-                                                                        &memory);
-  for (auto b = first_b; b != after.end(); ++b) unpaired.emplace(b->path, &*b);
-  const std::span<const Entry> rest(first_a, before.end());
-  std::vector<const Entry*> partners(rest.size());
-  for (const bool by_route : {true, false}) {
-    for (std::size_t i = 0; i < rest.size(); ++i) {
-      if (partners[i] != nullptr) continue;
-      const auto [begin, end] = unpaired.equal_range(rest[i].path);
-      const auto found = std::find_if(
-          begin, end, [&](const auto& b) { return !by_route || b.second->route == rest[i].route; });
-      if (found == end) continue;
-      partners[i] = found->second;
-      unpaired.erase(found);
-    }
-  }
-  for (std::size_t i = 0; i < rest.size(); ++i) {
-    if (partners[i] != nullptr) pairing.pairs.emplace_back(&rest[i], partners[i]);
-    if (partners[i] == nullptr) pairing.removed.push_back(&rest[i]);
-  }
-  for (const auto& [path, entry] : unpaired) pairing.added.push_back(entry);
-  std::ranges::sort(pairing.added);
-  return pairing;
-}
-
-bool are_aliases(const TensorNode& a, const TensorNode& b) {
-  return &a == &b || a.tensor.is_alias_of(b.tensor);
-}
-
 std::string describe(Value value) {
   const TensorNode* node = value.tensor();
   return node != nullptr
@@ -121,8 +81,9 @@ void Comparison::note(Change change) { certain_.push_back(std::move(change)); }
 void Comparison::note_value(const std::string& path, Value before, Value after) {
   Change change{Kind::value, path, describe(before), describe(after)};
   // One object can differ in several of its arguments.
-  if (certain_.empty() || certain_.back().path != path || certain_.back().before != change.before)
+  if (certain_.empty() || certain_.back().path != path || certain_.back().before != change.before) {
     note(std::move(change));
+  }
 }
 
 void Comparison::read_only(const std::string& path, const TensorNode& node) {
@@ -132,8 +93,9 @@ void Comparison::read_only(const std::string& path, const TensorNode& node) {
 }
 
 void Comparison::read_only(SourcePtr bytes) {
-  if (pending_.empty() || !pending_.back().path.empty())
+  if (pending_.empty() || !pending_.back().path.empty()) {
     pending_.push_back({"", {scan_.size(), 0}, certain_.size()});
+  }
   scan_.add_bytes(std::move(bytes));
   pending_.back().results.end = scan_.size();
 }
@@ -204,8 +166,9 @@ bool Comparison::equal_scalars(Value before, Value after) const {
 }
 
 void Comparison::compare(const std::string& path, Value before, Value after) {
-  if (before.tensor() != nullptr && after.tensor() != nullptr)
+  if (before.tensor() != nullptr && after.tensor() != nullptr) {
     return compare_tensors(path, *before.tensor(), *after.tensor());
+  }
   if (!before.is_compound() || before.kind() != after.kind()) {
     if (!equal_scalars(before, after)) note_value(path, before, after);
     if (options_.non_finite && after.tensor() != nullptr) read_only(path, *after.tensor());
@@ -213,8 +176,9 @@ void Comparison::compare(const std::string& path, Value before, Value after) {
   }
   // Each value that has a path of its own is reported there, however it is shared.
   if (!seen_.emplace(before.identity(), after.identity()).second && depth_ > 0) return;
-  if (++depth_ > 3 * limits::kNesting)
+  if (++depth_ > 3 * limits::kNesting) {
     fail(Fault::unsupported, "{} is nested too deep to compare", path);
+  }
   const auto array_a = as_array(before);
   const auto array_b = as_array(after);
   if (array_a && array_b) {
@@ -279,8 +243,9 @@ void Comparison::compare_entries(const std::string& path, const Object& before,
     compare(child, entry.value, partner->second->value);
     unpaired.erase(partner);
   }
-  for (const auto& [key, entry] : unpaired)
+  for (const auto& [key, entry] : unpaired) {
     note({Kind::added, join_path(path, key_text(entry->key)), "", describe(entry->value)});
+  }
 }
 
 void Comparison::compare_objects(const std::string& path, Value before, Value after) {
@@ -290,11 +255,13 @@ void Comparison::compare_objects(const std::string& path, Value before, Value af
     return object.form == Object::Form::dict || object.class_name() == "collections.OrderedDict";
   };
   if (is_dict(a) && is_dict(b)) return compare_entries(path, a, b);
-  if (a.class_name() != b.class_name() || a.steps.size() != b.steps.size())
+  if (a.class_name() != b.class_name() || a.steps.size() != b.steps.size()) {
     return note_value(path, before, after);
+  }
   if (const auto x = numpy_scalar(before), y = numpy_scalar(after); x && y) {
-    if (x->dtype != y->dtype || !std::ranges::equal(x->bytes, y->bytes))
+    if (x->dtype != y->dtype || !std::ranges::equal(x->bytes, y->bytes)) {
       note_value(path, before, after);
+    }
     return;
   }
   if (a.callable.is_compound()) compare(path, a.callable, b.callable);
@@ -305,8 +272,9 @@ void Comparison::compare_objects(const std::string& path, Value before, Value af
     compare_items(path, before, after, a.items, b.items);
   }
   compare_entries(path, a, b);
-  for (std::size_t i = 0; i < a.steps.size(); ++i)
+  for (std::size_t i = 0; i < a.steps.size(); ++i) {
     compare(path, a.steps[i].value, b.steps[i].value);
+  }
 }
 
 std::vector<Change> Comparison::finish(const std::optional<RunOptions>& run) {
@@ -336,8 +304,9 @@ std::vector<Change> Comparison::finish(const std::optional<RunOptions>& run) {
       }
     }
     if (is_damaged) continue;
-    if (on_non_finite && sum.non_finite.nans + sum.non_finite.infs > 0)
+    if (on_non_finite && sum.non_finite.nans + sum.non_finite.infs > 0) {
       on_non_finite(pending.path, sum.non_finite);
+    }
     if (!pending.is_certain && sum.distance.count == 0) continue;
     if (!pending.is_certain) changes.push_back({Kind::value, pending.path});
     changes.back().total = pending.elements;

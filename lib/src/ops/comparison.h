@@ -8,22 +8,10 @@
 
 #include "ckpt/diff.h"
 #include "ckpt/tree.h"
+#include "ops/pairing.h"
 #include "ops/scan.h"
 
 namespace ckpt {
-
-/// Points into the two lists that were paired.
-struct Pairing {
-  std::vector<std::pair<const Entry*, const Entry*>> pairs;
-  std::vector<const Entry*> removed;
-  std::vector<const Entry*> added;
-};
-
-/// Pairs entries that have one path. Where several share it, their routes decide.
-Pairing pair_by_path(const std::vector<Entry>& before, const std::vector<Entry>& after);
-
-/// Whether changing one in place would change the other.
-bool are_aliases(const TensorNode& a, const TensorNode& b);
 
 /// `float32 [2,3]` for a tensor, and `repr` for the rest.
 std::string describe(Value value);

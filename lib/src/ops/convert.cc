@@ -29,8 +29,9 @@ std::set<std::string> quantized_layers(const WeightSet& set) {
   std::set<std::string> layers;
   for (const Entry& entry : set.tensors) {
     const Special* special = entry.node()->special.get();
-    if (special != nullptr && special->layout == Special::Layout::quantized)
+    if (special != nullptr && special->layout == Special::Layout::quantized) {
       layers.insert(layer_of(entry.path));
+    }
   }
   return layers;
 }
@@ -38,12 +39,14 @@ std::set<std::string> quantized_layers(const WeightSet& set) {
 void write_directory(const Checkpoint& checkpoint, const std::filesystem::path& output,
                      const ConvertOptions& options, std::vector<Remark>& remarks) {
   std::map<std::string, SourcePtr> companions = hub::companions_of(checkpoint.origin);
-  if (const SourcePtr config = hub::updated_config(checkpoint, companions))
+  if (const SourcePtr config = hub::updated_config(checkpoint, companions)) {
     companions["config.json"] = config;
+  }
   save_shards(checkpoint, output, *options.shard_bytes, companions,
               {.replace = options.replace, .run = options.run});
-  for (const auto& [name, bytes] : companions)
+  for (const auto& [name, bytes] : companions) {
     remarks.push_back({"copied", name, "from beside the weights"});
+  }
 }
 
 }  // namespace
@@ -75,8 +78,9 @@ std::uint64_t parse_size(const std::string& text) {
       lower_case(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
   std::erase(unit, ' ');
   const double bytes = kUnits.contains(unit) ? number * kUnits.at(unit) : 0;
-  if (!(bytes >= 1 && bytes < 0x1p63))
+  if (!(bytes >= 1 && bytes < 0x1p63)) {
     fail(Fault::usage, "{} is not a size such as 5GB or 500MiB", text);
+  }
   return static_cast<std::uint64_t>(bytes);
 }
 
@@ -92,11 +96,13 @@ std::size_t cast_weights(Checkpoint& checkpoint, DType dtype, std::vector<Remark
       ++floating;
       entry.path = join_path(set.path, entry.path);
       if (node.tensor.dtype == dtype) continue;
-      if (node.special)
+      if (node.special) {
         remarks.push_back(
             {"not-cast", entry.path, fmt::format("a {} tensor", name(node.special->layout))});
-      if (!node.special && is_quantized)
+      }
+      if (!node.special && is_quantized) {
         remarks.push_back({"not-cast", entry.path, "part of a quantized layer"});
+      }
       if (!node.special && !is_quantized) chosen.push_back(std::move(entry));
     }
   }
@@ -134,8 +140,9 @@ std::vector<Remark> convert(Checkpoint& checkpoint, const std::filesystem::path&
   if (options.cast || options.weights_only) {
     const StorageUse use(checkpoint.root());
     if (options.cast) cast_weights(checkpoint, *options.cast, remarks);
-    if (options.weights_only && format != Format::safetensors)
+    if (options.weights_only && format != Format::safetensors) {
       naming(checkpoint.name(), [&] { make_weights_only(checkpoint, remarks); });
+    }
     use.trim_vacated(checkpoint.root());
   }
   if (options.shard_bytes) {

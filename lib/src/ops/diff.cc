@@ -29,10 +29,12 @@ DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOpt
   if (!options.any_change) {
     for (Change& rename : pair_renamed(pairing, options.run)) comparison.note(std::move(rename));
   }
-  for (const Entry* entry : pairing.removed)
+  for (const Entry* entry : pairing.removed) {
     comparison.note({Change::Kind::removed, entry->path, describe(*entry->slot)});
-  for (const Entry* entry : pairing.added)
+  }
+  for (const Entry* entry : pairing.added) {
     comparison.note({Change::Kind::added, entry->path, "", describe(*entry->slot)});
+  }
 
   DiffReport report;
   for (const auto& [a, b] : pairing.pairs) {

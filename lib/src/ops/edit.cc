@@ -131,8 +131,9 @@ std::vector<Edit> read_edits(const std::filesystem::path& file) {
         std::string text =
             argument->is_string() && !is_value ? argument->get<std::string>() : argument->dump();
         // A list of indices, sizes or names.
-        if (argument->is_array() && !is_value)
+        if (argument->is_array() && !is_value) {
           std::erase_if(text, [](char c) { return c == '[' || c == ']' || c == '"'; });
+        }
         edit.arguments.push_back(std::move(text));
       }
       definition_of(edit);
@@ -150,9 +151,10 @@ EditReport apply_edits(Checkpoint& checkpoint, const std::vector<Edit>& edits,
   Editor editor(checkpoint, run);
   within(checkpoint, path, [&] {
     const std::string subject = checkpoint.name();
-    for (const Edit& edit : edits)
+    for (const Edit& edit : edits) {
       naming(subject + ": " + as_option(edit),
              [&] { definition_of(edit).apply(editor, edit.arguments); });
+    }
   });
   use.trim_vacated(checkpoint.root());
   warn_of_stale_optimizers(editor);
@@ -173,8 +175,9 @@ EditReport edit(const std::string& argument, const std::vector<Edit>& edits,
     save_in_place(checkpoint, report, options.run);
   } else {
     for (Remark& remark :
-         convert(checkpoint, options.output, {.replace = options.replace, .run = options.run}))
+         convert(checkpoint, options.output, {.replace = options.replace, .run = options.run})) {
       report.remarks.push_back(std::move(remark));
+    }
   }
   return report;
 }

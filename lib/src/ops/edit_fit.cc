@@ -29,8 +29,9 @@ class Fitter {
   /// The entries that fit, under the model's keys.
   std::vector<Keyed> result(const std::string& set_path, std::vector<Remark>& remarks) const {
     const auto path_of = [&](const std::string& key) { return join_path(set_path, key); };
-    for (const auto& [from, to] : rules_)
+    for (const auto& [from, to] : rules_) {
       remarks.push_back({"fit", path_of(from + "*"), "-> " + to + "*"});
+    }
     std::vector<Keyed> kept;
     Totals covered;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
@@ -57,9 +58,10 @@ class Fitter {
     for (std::size_t i = 0; i < is_taken_.size(); ++i) {
       const Entry& wanted = model_.tensors[i];
       all.add(*wanted.node());
-      if (!is_taken_[i])
+      if (!is_taken_[i]) {
         remarks.push_back({"missing", path_of(wanted.path),
                            "the model has " + to_string(wanted.node()->tensor.shape)});
+      }
     }
     const auto share = [](std::uint64_t part, std::uint64_t whole, std::string_view noun) {
       // Rounded down, so that only a whole cover reads 100%.
@@ -91,19 +93,16 @@ class Fitter {
       if (is_open(i)) ours.push_back({keys_[i], &entries_[i].value.tensor()->tensor.shape});
     }
     for (std::size_t i = 0; i < is_taken_.size(); ++i) {
-      if (!is_taken_[i])
+      if (!is_taken_[i]) {
         theirs.push_back({model_.tensors[i].path, &model_.tensors[i].node()->tensor.shape});
+      }
     }
     std::vector<Fit> fits = best_fits(ours, theirs);
-    if (!rules_.empty() && fits.size() == 1) {
-      // Among leftovers, a lone layer with the right shape is as likely chance as a match.
-      const Fit& fit = fits.front();
-      if (!fit.from.empty() && !fit.to.empty() &&
-          (fit.shapes <= 2 || !spans_layers(ours, fit.from)))
-        fits.clear();
-    } else if (!rules_.empty()) {
-      fits.clear();
-    }
+    // Among leftovers, a lone layer with the right shape is as likely chance as a match.
+    const auto is_sure = [&](const Fit& fit) {
+      return fit.from.empty() || fit.to.empty() || (fit.shapes > 2 && spans_layers(ours, fit.from));
+    };
+    if (!rules_.empty() && (fits.size() != 1 || !is_sure(fits.front()))) fits.clear();
     // Keys that the model has under the very same names are misshapen, and not unexpected.
     const auto is_named_alike = [&](const ShapedKey& key) {
       return index_.contains(key.key) && !is_taken_[index_.at(key.key)];
@@ -156,8 +155,9 @@ void fit(Editor& editor, const Arguments& arguments) {
     before = entries;
     if (!fitter.emplace(layout, before).fits_anything()) return false;
     entries = fitter->result(set.path, editor.report.remarks);
-    if (entries.size() != before.size() || layout.tensors.size() != set.tensors.size())
+    if (entries.size() != before.size() || layout.tensors.size() != set.tensors.size()) {
       editor.note_moved(set);
+    }
     return true;
   };
   if (!editor.change_keys(change,

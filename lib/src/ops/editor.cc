@@ -58,16 +58,18 @@ std::vector<Keyed> entries_of(const WeightSet& set) {
     const std::string key = key_text(key_value);
     const std::string_view part = std::string_view(key).substr(0, key.find('.') + 1);
     if (weights.contains(&child) || key.ends_with("_extra_state") ||
-        (!part.empty() && parts.contains(part)))
+        (!part.empty() && parts.contains(part))) {
       return entries.push_back({key, child, key});
+    }
     const std::vector<Entry> leaves = list_values(child);
     if (!is_module(child) && std::ranges::none_of(leaves, [&](const Entry& leaf) {
           return weights.contains(leaf.slot);
         })) {
       return entries.push_back({key, child, key, false, key_value});
     }
-    for (const Entry& leaf : leaves)
+    for (const Entry& leaf : leaves) {
       entries.push_back({join_path(key, leaf.path), *leaf.slot, join_path(key, leaf.path)});
+    }
   });
   return entries;
 }
@@ -78,8 +80,9 @@ std::vector<Object::Entry> renamed_metadata(const Object& metadata, const Weight
   const auto had_weights = modules_with(set.tensors, &Entry::path);
   const auto has_weights = modules_with(entries, &Keyed::key);
   std::unordered_map<std::string_view, std::set<std::string_view>> successors;
-  for (const Keyed& entry : entries)
+  for (const Keyed& entry : entries) {
     successors[module_of(entry.old_key)].insert(module_of(entry.key));
+  }
 
   std::vector<Object::Entry> result;
   std::unordered_map<std::string, std::size_t> position;
@@ -114,17 +117,19 @@ void Editor::separate(const std::string& glob) {
     }
     std::vector<std::pair<std::string, std::string>> pairs;
     for (const Entry& entry : all) {
-      if (by_slot.contains(entry.slot) && !paths.contains(entry.path))
+      if (by_slot.contains(entry.slot) && !paths.contains(entry.path)) {
         pairs.emplace_back(by_slot[entry.slot]->path, entry.path);
+      }
     }
     return pairs;
   };
   const auto shared = bystanders();
   if (shared.empty()) return;
   for (const auto& [named, other] : shared) unshare_place(checkpoint, other);
-  for (const auto& [named, other] : bystanders())
+  for (const auto& [named, other] : bystanders()) {
     report.warnings.push_back(
         fmt::format("{} changes too: it is {} under another name", other, named));
+  }
 }
 
 std::vector<Entry> Editor::values_matching(const std::string& glob) {
@@ -148,15 +153,17 @@ void Editor::change_tensors(
     const std::function<Tensor(const Tensor&, const std::string&)>& change) {
   separate(glob);
   const std::vector<Entry> all = list_tensors(checkpoint.root());
-  if (std::ranges::count(all, glob, &Entry::path) > 1)
+  if (std::ranges::count(all, glob, &Entry::path) > 1) {
     fail(Fault::usage, "the path is ambiguous: several tensors share it");
+  }
   const std::vector<Entry> chosen = matching(checkpoint, all, {glob});
   if (chosen.empty()) fail(Fault::usage, "it matches no tensor");
   AliasIndex aliases;
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const TensorNode& node = *chosen[i].node();
-    if (node.special)
+    if (node.special) {
       fail(Fault::unsupported, "{} is a {} tensor", chosen[i].path, name(node.special->layout));
+    }
     aliases.add(node, i);
   }
   note_moved(chosen);
@@ -203,11 +210,13 @@ void Editor::store(const WeightSet& set, const std::vector<Keyed>& entries, cons
         "the pickled module at {} became its state dict, since a module's names cannot change",
         set.path.empty() ? "the top level" : set.path));
   }
-  if (set.slot->object() == nullptr || set.slot->object()->entries.empty())
+  if (set.slot->object() == nullptr || set.slot->object()->entries.empty()) {
     *set.slot = arena.ordered_dict();
+  }
   Object& state_dict = *set.slot->object();
-  if (const Object* metadata = metadata_of(*set.slot))
+  if (const Object* metadata = metadata_of(*set.slot)) {
     set_metadata(state_dict, renamed_metadata(*metadata, set, entries, rename, arena), arena);
+  }
   state_dict.entries = std::move(stored);
 }
 
@@ -227,8 +236,10 @@ void Editor::remove(const std::vector<Entry>& entries) {
   for (const Entry& entry : entries) slots.insert(entry.slot);
   for (const WeightSet& set : find_weight_sets(checkpoint.root())) {
     std::vector<Entry> staying = set.tensors;
-    if (std::erase_if(staying, [&](const Entry& entry) { return slots.contains(entry.slot); }) == 0)
+    if (std::erase_if(staying, [&](const Entry& entry) { return slots.contains(entry.slot); }) ==
+        0) {
       continue;
+    }
     note_moved(set);
     if (const Object* metadata = metadata_of(*set.slot)) {
       const auto had_weights = modules_with(set.tensors, &Entry::path);
@@ -253,8 +264,9 @@ void Editor::note_moved(const std::vector<Entry>& entries) {
   for (const Entry& entry : entries) slots.insert(entry.slot);
   for (const WeightSet& set : find_weight_sets(checkpoint.root())) {
     if (std::ranges::any_of(set.tensors,
-                            [&](const Entry& entry) { return slots.contains(entry.slot); }))
+                            [&](const Entry& entry) { return slots.contains(entry.slot); })) {
       note_moved(set);
+    }
   }
 }
 
@@ -263,8 +275,9 @@ namespace edits {
 std::int64_t integer(std::string_view text, std::int64_t least) {
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size())
+  if (error != std::errc() || end != text.data() + text.size()) {
     fail(Fault::usage, "'{}' is not a whole number", text);
+  }
   if (value < least) fail(Fault::usage, "{} is less than {}", value, least);
   return value;
 }
@@ -272,9 +285,10 @@ std::int64_t integer(std::string_view text, std::int64_t least) {
 std::size_t dimension(std::string_view text, const Tensor& tensor, const std::string& path) {
   const std::int64_t dim = integer(text);
   const auto dims = std::ssize(tensor.shape);
-  if (dim >= dims || dim < -dims)
+  if (dim >= dims || dim < -dims) {
     fail(Fault::usage, "dimension {} is out of range for {}, which is {}", dim, path,
          to_string(tensor.shape));
+  }
   return dim < 0 ? dim + dims : dim;
 }
 

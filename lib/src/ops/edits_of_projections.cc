@@ -21,16 +21,18 @@ std::optional<std::string> with_segments(const std::string& key, const std::stri
 
 const Tensor& dense(const Keyed& entry) {
   const TensorNode* node = entry.value.tensor();
-  if (node == nullptr || node->special)
+  if (node == nullptr || node->special) {
     fail(Fault::unsupported, "{} is not a dense tensor", entry.key);
+  }
   return node->tensor;
 }
 
 /// `tensor` with `dim` seen as two: `groups`, and the rest.
 Tensor grouped(const Tensor& tensor, std::size_t dim, std::int64_t groups, const std::string& key) {
-  if (tensor.shape[dim] % groups != 0)
+  if (tensor.shape[dim] % groups != 0) {
     fail(Fault::usage, "{} is {}, which does not divide into {} groups", key,
          to_string(tensor.shape), groups);
+  }
   Tensor view = tensor;
   view.shape[dim] /= groups;
   view.shape.insert(view.shape.begin() + static_cast<std::ptrdiff_t>(dim), groups);
@@ -77,8 +79,9 @@ void split(Editor& editor, const Arguments& arguments) {
   std::vector<std::int64_t> shares;
   for (const std::string& part : split_at(',', arguments.back())) {
     const std::vector<std::string> fields = split_at('=', part);
-    if (fields.size() > 2 || fields[0].empty())
+    if (fields.size() > 2 || fields[0].empty()) {
       fail(Fault::usage, "'{}' is not NAME or NAME=SHARE", part);
+    }
     names.push_back(fields[0]);
     shares.push_back(fields.size() == 2 ? std::min<std::int64_t>(integer(fields[1], 1), INT32_MAX)
                                         : 1);
@@ -98,9 +101,10 @@ void split(Editor& editor, const Arguments& arguments) {
       any = true;
       const std::size_t dim = dimension_of(entry, arguments[1]);
       const Tensor whole = grouped(dense(entry), dim, groups, entry.key);
-      if (whole.shape[dim + 1] % total != 0)
+      if (whole.shape[dim + 1] % total != 0) {
         fail(Fault::usage, "{} is {}, which does not divide into {} shares", entry.key,
              to_string(dense(entry).shape), total * groups);
+      }
       std::int64_t start = 0;
       for (std::size_t part = 0; part < names.size(); ++part) {
         const std::int64_t length = whole.shape[dim + 1] / total * (shares[part] / divisor);
@@ -142,8 +146,9 @@ void fuse(Editor& editor, const Arguments& arguments) {
         const Tensor& part = dense(*found->second);
         Shape others = part.shape;
         if (dim < others.size()) others[dim] = dense(entry).shape[dim];
-        if (part.dtype != dense(entry).dtype || others != dense(entry).shape)
+        if (part.dtype != dense(entry).dtype || others != dense(entry).shape) {
           fail(Fault::usage, "{} and {} differ in dtype or in another dimension", entry.key, key);
+        }
         parts.push_back(grouped(part, dim, groups, key));
       }
       if (own != names.begin()) continue;

@@ -20,9 +20,10 @@ void check_size(const Shape& shape, DType dtype) {
 }
 
 void check_floating(const Tensor& tensor, const std::string& path) {
-  if (!is_floating(tensor.dtype) || tensor.numel() == 0)
+  if (!is_floating(tensor.dtype) || tensor.numel() == 0) {
     fail(Fault::usage, "{} is {} {}, and not a floating weight", path, name(tensor.dtype),
          to_string(tensor.shape));
+  }
 }
 
 /// `1,5,-1` or `0:10`, as Python counts.
@@ -30,9 +31,10 @@ std::vector<std::int64_t> indices_in(const std::string& list, std::int64_t size,
                                      const std::string& path) {
   const auto resolve = [&](const std::string& text, std::int64_t most) {
     const std::int64_t index = integer(text);
-    if (index < -size || index > most)
+    if (index < -size || index > most) {
       fail(Fault::usage, "index {} is out of range for {}, whose size there is {}", index, path,
            size);
+    }
     return index < 0 ? index + size : index;
   };
   std::vector<std::int64_t> indices;
@@ -56,9 +58,10 @@ void pad_with(Editor& editor, const Arguments& arguments, bool with_mean) {
     Shape shape = tensor.shape;
     shape[dim] = integer(arguments[2], 1);
     check_size(shape, tensor.dtype);
-    if (shape[dim] < tensor.shape[dim])
+    if (shape[dim] < tensor.shape[dim]) {
       fail(Fault::usage, "{} is {} already; --select makes it smaller", path,
            to_string(tensor.shape));
+    }
     shape[dim] -= tensor.shape[dim];
     if (!with_mean) return concatenated({tensor, zeros(tensor.dtype, shape)}, dim);
     check_floating(tensor, path);
@@ -152,8 +155,9 @@ void reshape(Editor& editor, const Arguments& arguments) {
   std::string list = arguments[1];
   std::erase_if(list, [](char c) { return c == '[' || c == ']'; });
   Shape wanted;
-  for (const std::string& size : list.empty() ? std::vector<std::string>() : split_at(',', list))
+  for (const std::string& size : list.empty() ? std::vector<std::string>() : split_at(',', list)) {
     wanted.push_back(integer(size, -1));
+  }
   editor.change_tensors(arguments[0], [&](const Tensor& tensor, const std::string& path) {
     Shape shape = wanted;
     if (const auto free = std::ranges::find(shape, -1); free != shape.end()) {
@@ -181,8 +185,9 @@ void in_channels(Editor& editor, const Arguments& arguments) {
   const std::int64_t channels = integer(arguments[1], 1);
   editor.change_tensors(arguments[0], [&](const Tensor& tensor, const std::string& path) {
     check_floating(tensor, path);
-    if (tensor.shape.size() < 3)
+    if (tensor.shape.size() < 3) {
       fail(Fault::usage, "{} is {}, and not a convolution's weight", path, to_string(tensor.shape));
+    }
     Shape shape = tensor.shape;
     shape[1] = channels;
     check_size(shape, tensor.dtype);

@@ -20,8 +20,9 @@ Value value_of(const Json& json, Arena& arena) {
   if (json.is_boolean()) return Value(json.get<bool>());
   if (json.is_string()) return arena.text(json.get<std::string>());
   if (json.is_number_float()) return Value(json.get<double>());
-  if (json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX)
+  if (json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX) {
     fail(Fault::usage, "{} is too large", json.dump());
+  }
   if (json.is_number()) return Value(json.get<std::int64_t>());
   const Value container = arena.object(json.is_array() ? Object::Form::list : Object::Form::dict);
   for (const auto& [key, item] : json.items()) {
@@ -52,8 +53,9 @@ struct Destinations {
           object->state().object() != nullptr) {
         // The attributes of a Namespace or a module are set too.
         if (Value attributes = object->state();
-            !is_module(*entry.slot) || object->attribute(rest) != nullptr)
+            !is_module(*entry.slot) || object->attribute(rest) != nullptr) {
           search(attributes, rest);
+        }
       } else if (is_dict && rest.find('.') == std::string::npos) {
         parent = object;
         key = rest;
@@ -70,8 +72,9 @@ std::vector<std::pair<Value*, Value>> match_averages(const std::vector<Entry>& m
   const std::vector<Entry> targets = normalized(model, owner);
   const std::vector<Entry> averages = normalized(ema, owner);
   const std::vector<Fit> fits = best_fits(shaped_keys(averages), shaped_keys(targets));
-  if (fits.size() != 1)
+  if (fits.size() != 1) {
     fail(Fault::refused, "the EMA's keys fit the model's in {} ways", fits.size());
+  }
   std::unordered_map<std::string_view, const Entry*> by_key;
   for (const Entry& target : targets) by_key.emplace(target.path, &target);
   std::vector<std::pair<Value*, Value>> pairs;
@@ -135,8 +138,9 @@ void wrap(Editor& editor, const Arguments& arguments) {
 void set(Editor& editor, const Arguments& arguments) {
   const std::string& path = arguments[0];
   Arena& arena = editor.checkpoint.arena();
-  if (!Json::accept(arguments[1]))
+  if (!Json::accept(arguments[1])) {
     fail(Fault::usage, "the value is not JSON; a string needs its own quotes, as in '\"text\"'");
+  }
   const Value value = with_json<Json>(memory_source(arguments[1]), "the value",
                                       [&](const Json& json) { return value_of(json, arena); });
   if (constexpr std::string_view kMetadata = "__metadata__."; path.starts_with(kMetadata)) {
@@ -147,10 +151,12 @@ void set(Editor& editor, const Arguments& arguments) {
   editor.separate(path);
   Destinations found;
   found.search(editor.checkpoint.root(), path);
-  if (found.slots.size() > 1)
+  if (found.slots.size() > 1) {
     fail(Fault::usage, "the path is ambiguous: {} values share it", found.slots.size());
-  if (found.slots.empty() && found.parent == nullptr)
+  }
+  if (found.slots.empty() && found.parent == nullptr) {
     fail(Fault::usage, "it matches nothing: no value has that path, and no dict could take it");
+  }
   if (found.slots.empty()) return found.parent->add(arena, found.key, value);
   Value& slot = *found.slots.front();
   // JSON has no tuples, but `betas` should stay one.
@@ -193,22 +199,25 @@ void promote_ema(Editor& editor, const Arguments& /*arguments*/) {
     if (!ema.tensors.empty()) emas.push_back(std::move(ema));
     if (!model.tensors.empty()) models.push_back(std::move(model));
   }
-  if (emas.size() != 1)
+  if (emas.size() != 1) {
     fail(Fault::usage, "it needs one set of weights with `ema` in its name, and there are {}",
          emas.size());
+  }
   if (models.empty() && fill_empty_model(editor, emas.front())) return;
-  if (models.size() != 1)
+  if (models.size() != 1) {
     fail(Fault::usage,
          "it needs one set of weights beside the EMA, and there are {}; --drop the others",
          models.size());
+  }
 
   const auto pairs =
       match_averages(models.front().tensors, emas.front().tensors, editor.checkpoint.name());
   std::unordered_map<const Value*, const TensorNode*> average_of;
   std::vector<Entry> targets;
   for (const auto& [slot, average] : pairs) {
-    if (slot->tensor()->special || average.tensor()->special)
+    if (slot->tensor()->special || average.tensor()->special) {
       fail(Fault::unsupported, "only dense tensors are promoted");
+    }
     average_of[slot] = average.tensor();
     targets.push_back({"", 0, slot});
   }

@@ -22,8 +22,9 @@ class SpecialCopier {
     }
     Special special = *node.special;
     special.rebuild.arguments = copy(special.rebuild.arguments);
-    if (special.stored)
+    if (special.stored) {
       special.stored->storage = *special.rebuild.arguments.tuple().front().storage();
+    }
     node.special = std::make_shared<Special>(std::move(special));
     return node;
   }
@@ -31,8 +32,9 @@ class SpecialCopier {
  private:
   Value copy(Value value) {
     if (!value.is_compound() || value.object() != nullptr) return value;
-    if (const auto known = copies_.find(value.identity()); known != copies_.end())
+    if (const auto known = copies_.find(value.identity()); known != copies_.end()) {
       return known->second;
+    }
     Value result;
     if (const StoragePtr* storage = value.storage()) {
       result = arena_.storage(
@@ -57,11 +59,13 @@ TensorNode donor_data(const GraftPlan::Graft& graft, const TensorNode& old,
                       const std::string& donor, bool casts, Arena& arena) {
   const TensorNode& source = *graft.source.tensor();
   const std::string location = old.special ? "cpu" : old.tensor.storage->location;
-  if (!casts || source.tensor.dtype == old.tensor.dtype)
+  if (!casts || source.tensor.dtype == old.tensor.dtype) {
     return SpecialCopier(arena, location).copy(source);
+  }
   const std::string label = fmt::format("{}: {}", donor, graft.donor_key);
-  if (source.special)
+  if (source.special) {
     fail(Fault::refused, "{}: a {} tensor cannot be cast", label, name(source.special->layout));
+  }
   return {.tensor = cast(compacted(source.tensor, location), old.tensor.dtype, label)};
 }
 
@@ -72,8 +76,9 @@ void apply_graft(Checkpoint& base, const std::vector<Checkpoint>& donors, const 
   for (const Checkpoint& donor : donors) base.borrow_from(donor);
   const StorageUse use(base.root());
   AliasIndex grafted;
-  for (std::size_t i = 0; i < plan.grafts.size(); ++i)
+  for (std::size_t i = 0; i < plan.grafts.size(); ++i) {
     grafted.add(*plan.grafts[i].slot->tensor(), i) = i;
+  }
 
   // Slots are gathered first, so that the walk does not follow what it puts in.
   std::vector<std::pair<Value*, std::size_t>> slots;

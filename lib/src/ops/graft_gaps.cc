@@ -33,8 +33,9 @@ class GapOptions {
         if (!free && !prefix.empty() && is_literal && !in_use_.contains(prefix)) free = prefix;
       });
       const std::string glob = free ? std::string(*free) + "*" : std::string(key);
-      if (named.insert(glob).second)
+      if (named.insert(glob).second) {
         out += fmt::format("{}{} {}", out.empty() ? "" : " ", option, shell_quoted(glob));
+      }
     }
   }
 
@@ -71,9 +72,10 @@ void add_donor_gaps(const Donor& donor, const std::vector<Fate>& fates, GraftPla
     const std::string& key = donor.set.tensors[i].path;
     if (!donor.chosen[i] || keys::is_batch_counter(key)) continue;
     (fates[i] == Fate::placed ? placed : gaps).push_back(key);
-    if (fates[i] == Fate::no_target)
+    if (fates[i] == Fate::no_target) {
       plan.gaps.push_back({Gap::Kind::no_target, key,
                            fmt::format("in {}; the base has no place for it", donor.name)});
+    }
   }
   if (gaps.empty()) return;
   GapOptions options;
@@ -100,11 +102,13 @@ void add_unfilled_gaps(const std::vector<Subtree>& subtrees,
       const Value* slot = target.set.tensors[i].slot;
       const bool is_inside =
           subtree.prefix.empty() ? parts.contains(top_part(key)) : key.starts_with(subtree.prefix);
-      if (!is_inside || target.left[i] || keys::is_batch_counter(key) || changed.contains(slot))
+      if (!is_inside || target.left[i] || keys::is_batch_counter(key) || changed.contains(slot)) {
         continue;
+      }
       if (!subtree.donor->admits(subtree.donor_prefix + key.substr(subtree.prefix.size())) ||
-          !reported.insert(slot).second)
+          !reported.insert(slot).second) {
         continue;
+      }
       plan.gaps.push_back({Gap::Kind::unfilled, target.path_of(i),
                            fmt::format("{} has no tensor for it", subtree.donor->name)});
       gaps.push_back(key);

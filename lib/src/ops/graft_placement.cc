@@ -78,8 +78,9 @@ std::optional<Site> Placer::settle_by_all_keys(const std::vector<Site>& tied) co
   std::vector<Fit> fits = find_fits(donor_.all_shaped, target->shaped);
   std::erase_if(fits, [](const Fit& fit) { return !fit.is_general(); });
   if (fits.empty() || (fits.size() > 1 && fits[1].score() == fits[0].score()) ||
-      fits[0].score() <= tied.front().fit.score())
+      fits[0].score() <= tied.front().fit.score()) {
     return std::nullopt;
+  }
   const auto found = std::ranges::find_if(
       tied, [&](const Site& site) { return site.target == target && site.fit.maps_like(fits[0]); });
   return found == tied.end() ? std::nullopt : std::optional(*found);
@@ -112,8 +113,9 @@ std::vector<Site> Placer::infer(const std::optional<std::string>& into) const {
   for (const bool same_prefix : {true, false}) {
     for (const Site& site : all) {
       if (site.fit.maps_like(primary.fit) != same_prefix || !is_companion(site, primary)) continue;
-      if (std::ranges::find(sites, site.target, &Site::target) == sites.end())
+      if (std::ranges::find(sites, site.target, &Site::target) == sites.end()) {
         sites.push_back(site);
+      }
     }
   }
   return sites;
@@ -149,8 +151,9 @@ std::vector<Site> Placer::twins_of(const std::vector<Site>& used) const {
     if (std::ranges::any_of(used, [&](const Site& one) { return is_part_of(one, site); })) continue;
     const bool keeps_more_names = site.fit.shapes >= primary.fit.shapes &&
                                   keys::depth(site.fit.from) < keys::depth(general.fit.from);
-    if (keeps_more_names || competes(site, general, is_structured) || is_companion(site, general))
+    if (keeps_more_names || competes(site, general, is_structured) || is_companion(site, general)) {
       twins.push_back(site);
+    }
   }
   if (twins.empty() || donor_.all_shaped.size() == donor_.shaped.size()) return twins;
   // What only the chosen part of the donor fits is no twin, if the rest shows its place.

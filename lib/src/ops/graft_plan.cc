@@ -7,6 +7,7 @@
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "ops/alias_index.h"
+#include "ops/comparison.h"
 #include "ops/graft_gaps.h"
 #include "ops/graft_placement.h"
 #include "ops/keys.h"
@@ -24,16 +25,18 @@ class Planner {
       : base_(base), options_(options), run_(run) {
     if (!options.wrap.empty()) wrap_flat_base();
     // One dict saved under two names must become two if `--only` names just one.
-    if (!options.only.empty())
+    if (!options.only.empty()) {
       unshare_weight_sets(base, [&](const WeightSet& set) { return is_open(set, options); });
+    }
     find_targets();
     for (const Checkpoint& donor : donors) donors_.emplace_back(donor, options, run);
     for (const std::string& strip : options.strip) {
       const auto has_it = [&](const Donor& donor) {
         return std::ranges::count(donor.strips_used, strip) > 0;
       };
-      if (!strip.empty() && std::ranges::none_of(donors_, has_it))
+      if (!strip.empty() && std::ranges::none_of(donors_, has_it)) {
         fail(Fault::refused, "--strip {}: no donor key has that prefix", strip);
+      }
     }
   }
 
@@ -48,12 +51,13 @@ class Planner {
       for (const Site& twin : placer.twins_of(sites)) twins.push_back(twin);
     }
     check_options_were_used();
-    follow_ties();
+    follow_ties(find_rival_grafts());
     add_unfilled_gaps(subtrees_, changed_, std::move(already_gaps_), plan_);
     find_idle_globs();
     for (const Site& twin : twins) {
-      if (!any_changes(*twin.target, twin.fit.to))
+      if (!any_changes(*twin.target, twin.fit.to)) {
         plan_.twins.push_back(twin.target->glob_for(twin.fit.to));
+      }
     }
     if (plan_.grafts.empty()) plan_.objections.emplace_back("nothing would be grafted");
     if (!options_.method_stated && changes_everything()) {
@@ -75,14 +79,16 @@ class Planner {
   }
 
   void find_targets() {
-    targets_.clear();
-    for (WeightSet& set : find_weight_sets(base_.root()))
+    for (WeightSet& set : find_weight_sets(base_.root())) {
       targets_.emplace_back(std::move(set), base_.name(), options_);
-    if (targets_.empty())
+    }
+    if (targets_.empty()) {
       fail(Fault::refused, "{}: it holds no weights to graft into", base_.name());
+    }
     std::vector<std::string> paths;
-    for (const Target& target : targets_)
+    for (const Target& target : targets_) {
       paths.push_back(target.set.path.empty() ? "." : target.set.path);
+    }
     for (const std::string& only : options_.only) {
       if (std::ranges::none_of(targets_,
                                [&](const Target& target) { return is_within(target.set, only); })) {
@@ -109,8 +115,9 @@ class Planner {
     if (std::ranges::any_of(targets_, has_it)) return prefix;
     for (const Target& target : targets_) {
       const std::string above = as_prefix(target.set.path);
-      if (!above.empty() && prefix.starts_with(above))
+      if (!above.empty() && prefix.starts_with(above)) {
         return as_prefix(prefix.substr(above.size()));
+      }
     }
     return prefix;
   }
@@ -131,8 +138,10 @@ class Planner {
     }
     for (std::size_t i = 0; i < choices.size(); ++i) {
       // Each of several donors takes the prefixes that suit it.
-      if (choices[i].empty() || (donors_.size() > 1 && 2 * choices[i].front().fit.score() <= best))
+      if (choices[i].empty() ||
+          (donors_.size() > 1 && 2 * choices[i].front().fit.score() <= best)) {
         continue;
+      }
       intos_used_.insert(options_.into[i]);
       for (const Site& site : choices[i]) {
         const auto is_same = [&](const Site& other) {
@@ -218,20 +227,22 @@ class Planner {
 
   void check_options_were_used() const {
     for (const std::string& into : options_.into) {
-      if (!intos_used_.contains(into))
+      if (!intos_used_.contains(into)) {
         fail(Fault::refused, "{}: no donor key fits under --into {}", base_.name(), into);
+      }
     }
     for (const std::string& only : options_.only) {
       const auto is_under = [&](const Subtree& subtree) {
         return is_within(subtree.target->set, only);
       };
-      if (std::ranges::none_of(subtrees_, is_under))
+      if (std::ranges::none_of(subtrees_, is_under)) {
         fail(Fault::refused, "{}: no donor key fits under --only {}", base_.name(), only);
+      }
     }
   }
 
-  /// Finds all that changes with the grafts, and grafts that contradict each other.
-  void follow_ties() {
+  /// Finds the grafts that fill one tensor, or tensors that are tied. Returns the last for each.
+  AliasIndex find_rival_grafts() {
     AliasIndex grafted;
     Comparison rivals({});
     std::size_t overridden = 0;
@@ -256,6 +267,10 @@ class Planner {
           change.path));
     }
 
+    return grafted;
+  }
+
+  void follow_ties(AliasIndex grafted) {
     if (options_.only.empty()) plan_.scope = {&base_.root()};
     for (const Target& target : targets_) {
       if (!options_.only.empty() && target.is_open) plan_.scope.push_back(target.set.slot);
@@ -290,8 +305,9 @@ class Planner {
 
   bool any_changes(const Target& target, std::string_view prefix) const {
     for (std::size_t i = 0; i < target.keys.size(); ++i) {
-      if (target.keys[i].starts_with(prefix) && changed_.contains(target.set.tensors[i].slot))
+      if (target.keys[i].starts_with(prefix) && changed_.contains(target.set.tensors[i].slot)) {
         return true;
+      }
     }
     return false;
   }
@@ -307,8 +323,9 @@ class Planner {
                                       [&](const Target& target) { return target.has_match(glob); })
                 : std::ranges::any_of(donors_,
                                       [&](const Donor& donor) { return donor.has_match(glob); });
-        if (!is_used)
+        if (!is_used) {
           plan_.idle_options.push_back(fmt::format("{} {}", option, shell_quoted(glob)));
+        }
       }
     }
   }

@@ -89,8 +89,9 @@ Donor::Donor(const Checkpoint& checkpoint, const GraftOptions& options, const Ru
     std::string strip;
     const ShapedKey key{keys.emplace_back(stripped(entry.path, &strip)),
                         &entry.node()->tensor.shape};
-    if (!strip.empty() && std::ranges::find(strips_used, strip) == strips_used.end())
+    if (!strip.empty() && std::ranges::find(strips_used, strip) == strips_used.end()) {
       strips_used.push_back(strip);
+    }
     all_shaped.push_back(key);
     chosen.push_back(admits(entry.path));
     if (!chosen.back()) continue;
@@ -100,8 +101,9 @@ Donor::Donor(const Checkpoint& checkpoint, const GraftOptions& options, const Ru
            other->second->path, entry.path, key.key);
     }
   }
-  if (shaped.empty())
+  if (shaped.empty()) {
     fail(Fault::refused, "{}: --include and --exclude leave nothing to graft", name);
+  }
   drop_batch_counters(shaped);
   drop_batch_counters(all_shaped);
 }

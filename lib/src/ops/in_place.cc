@@ -24,13 +24,15 @@ bool has_usual_names(const Origin& origin) {
   const std::string stem = hub::weights_stem(origin.members.front().filename());
   const fs::path index = folder / (stem + ".safetensors.index.json");
   if (stem.empty() || !fs::exists(index) ||
-      !(fs::is_directory(origin.file) || fs::equivalent(origin.file, index)))
+      !(fs::is_directory(origin.file) || fs::equivalent(origin.file, index))) {
     return false;
+  }
   std::vector<fs::path> usual;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() == ".safetensors" &&
-        hub::weights_stem(entry.path().filename()) == stem)
+        hub::weights_stem(entry.path().filename()) == stem) {
       usual.push_back(entry);
+    }
   }
   std::ranges::sort(usual);
   return std::ranges::equal(usual, origin.members, [](const fs::path& a, const fs::path& b) {
@@ -48,10 +50,11 @@ void check_in_place(const Checkpoint& checkpoint, const EditReport& report) {
   if (report.flattened_module) refuse("would replace the pickled module by its state dict");
   switch (origin.format) {
     case Format::shards:
-      if (!has_usual_names(origin))
+      if (!has_usual_names(origin)) {
         refuse(
             "rewrites only safetensors shards that have their usual names, and no others beside "
             "them");
+      }
       [[fallthrough]];
     case Format::safetensors:
       if (std::ranges::any_of(list_values(checkpoint.root()),
@@ -72,15 +75,17 @@ void save_in_place(Checkpoint& checkpoint, EditReport& report, const RunOptions&
   const Origin& origin = checkpoint.origin;
   if (origin.format == Format::shards) {
     std::uint64_t largest = 0;
-    for (const fs::path& shard : origin.members)
+    for (const fs::path& shard : origin.members) {
       largest = std::max<std::uint64_t>(largest, fs::file_size(shard));
+    }
     convert(checkpoint, folder_of(origin), {.shard_bytes = largest, .replace = true, .run = run});
     return;
   }
   const Format format =
       origin.format == Format::safetensors ? Format::safetensors : Format::torch_zip;
-  if (format != origin.format)
+  if (format != origin.format) {
     report.warnings.push_back(fmt::format("{} is now in PyTorch's zip format", origin.file));
+  }
   const bool is_folder = !origin.members.empty();
   const SourcePtr config =
       is_folder ? hub::updated_config(checkpoint, hub::companions_of(origin)) : nullptr;

@@ -66,8 +66,9 @@ constexpr auto kKnown = std::to_array<Names>({
 bool is_known_global(const std::string& name) {
   const std::size_t dot = name.rfind('.');
   if (dot == std::string::npos ||
-      name.find_first_of(std::string_view(":\0", 2)) != std::string::npos)
+      name.find_first_of(std::string_view(":\0", 2)) != std::string::npos) {
     return false;
+  }
   const std::string module = name.substr(0, dot);
   const std::string member = name.substr(dot + 1);
   if (module == "torch" && dtype_named(member)) return true;

@@ -32,8 +32,9 @@ Recipe make_recipe(const GraftOptions& options, const std::vector<const Origin*>
 bool is_current(const fs::path& output, const std::vector<const Origin*>& inputs,
                 const MergeOptions& options) {
   const auto protect = [&](std::string_view why) {
-    if (!options.replace)
+    if (!options.replace) {
       fail(Fault::usage, "{}, so --update leaves it alone; -f replaces it", why);
+    }
     return false;
   };
   std::optional<Recipe> recorded;
@@ -47,8 +48,9 @@ bool is_current(const fs::path& output, const std::vector<const Origin*>& inputs
     return protect(error.what());
   }
   if (!recorded) return protect(output.string() + ": it has no recipe");
-  if (recorded->fingerprint != actual.hex())
+  if (recorded->fingerprint != actual.hex()) {
     return protect(output.string() + ": it was altered since it was merged");
+  }
   if (recorded->options != options.graft || recorded->inputs.size() != inputs.size()) return false;
 
   std::vector<Digest> digests = fingerprints(inputs, options.run);
@@ -66,15 +68,17 @@ std::optional<Error> refusal_for(const GraftPlan& plan, const GraftOptions& opti
   lines.insert(lines.end(), plan.objections.begin(), plan.objections.end());
   if (lines.empty() && !has_gaps) return std::nullopt;
   if (has_gaps) {
-    if (lines.empty())
+    if (lines.empty()) {
       lines.push_back(fmt::format("the graft has {}", counted(plan.gaps.size(), "gap")));
+    }
     constexpr std::size_t kShown = 10;
     for (const GraftPlan::Gap& gap :
          std::span(plan.gaps).first(std::min(kShown, plan.gaps.size()))) {
       lines.push_back(fmt::format("{}: {} ({})", name(gap.kind), gap.name, gap.detail));
     }
-    if (plan.gaps.size() > kShown)
+    if (plan.gaps.size() > kShown) {
       lines.push_back(fmt::format("and {} more", plan.gaps.size() - kShown));
+    }
     lines.push_back(fmt::format("if that is meant, add {} (or --partial to let any gap through)",
                                 plan.gap_options));
   }
@@ -92,8 +96,9 @@ std::string_view name(MergeReport::Outcome outcome) {
 MergeReport merge(const std::string& base_name, const std::vector<std::string>& donor_names,
                   const fs::path& output, const MergeOptions& options) {
   if (!options.dry_run) check_writable(output, options.replace || options.update);
-  if (!options.graft.wrap.empty() && format_for(output) == Format::safetensors)
+  if (!options.graft.wrap.empty() && format_for(output) == Format::safetensors) {
     fail(Fault::usage, "{}: safetensors is flat, so --wrap has no meaning for it", output.string());
+  }
   std::vector<std::string> names = donor_names;
   names.insert(names.begin(), base_name);
   std::vector<Checkpoint> donors = open_all(names, options.run);
@@ -104,8 +109,9 @@ MergeReport merge(const std::string& base_name, const std::vector<std::string>& 
   for (const Checkpoint& donor : donors) inputs.push_back(&donor.origin);
 
   const bool updates = options.update && fs::exists(output);
-  if (updates && is_current(output, inputs, options))
+  if (updates && is_current(output, inputs, options)) {
     return {.outcome = MergeReport::Outcome::current};
+  }
 
   MergeReport report{.plan = plan_graft(base, donors, options.graft, options.run)};
   report.refusal = refusal_for(report.plan, options.graft, base.name());
@@ -119,8 +125,9 @@ MergeReport merge(const std::string& base_name, const std::vector<std::string>& 
 
   const Stamp stamp{inputs, [&](const std::vector<Digest>& digests) {
                       Recipe recipe = make_recipe(options.graft, inputs, digests);
-                      for (const GraftPlan::Mapping& mapping : report.plan.mappings)
+                      for (const GraftPlan::Mapping& mapping : report.plan.mappings) {
                         recipe.placements.push_back(mapping.placement);
+                      }
                       return to_json(recipe);
                     }};
   save(base, output, {.replace = options.replace || updates, .run = options.run}, &stamp);

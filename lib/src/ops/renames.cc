@@ -53,8 +53,9 @@ class RenameFinder {
     const auto competes = [&](const Fit& fit) {
       return (fit.from == best.from || fit.to == best.to) && rank(fit) == rank(best);
     };
-    if ((!keeps_a_name && !is_large) || std::any_of(fits.begin() + 1, fits.end(), competes))
+    if ((!keeps_a_name && !is_large) || std::any_of(fits.begin() + 1, fits.end(), competes)) {
       return false;
+    }
     return rename_prefix(best.from, best.to);
   }
 
@@ -87,15 +88,18 @@ class RenameFinder {
     auto digest = digests.begin();
     std::map<std::string, Group> by_content;
     for (const auto& [shape, group] : by_shape) {
-      for (const Entry* entry : group.removed)
+      for (const Entry* entry : group.removed) {
         by_content[shape + digest++->hex()].removed.push_back(entry);
-      for (const Entry* entry : group.added)
+      }
+      for (const Entry* entry : group.added) {
         by_content[shape + digest++->hex()].added.push_back(entry);
+      }
     }
     std::map<const Entry*, const Entry*> moved;
     for (const auto& [content, group] : by_content) {
-      if (group.removed.size() == 1 && group.added.size() == 1)
+      if (group.removed.size() == 1 && group.added.size() == 1) {
         moved.emplace(group.removed[0], group.added[0]);
+      }
     }
     for (const auto& [from, to] : moved) rename_with_siblings(from->path, to->path);
   }

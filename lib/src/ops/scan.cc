@@ -78,8 +78,9 @@ std::vector<Statistics> statistics(const std::vector<Tensor>& tensors, const Run
   std::vector<Statistics> spans(pass.span_count());
   pass.run(run, [&](Span& span) {
     Statistics sum;
-    while (const auto block = span.next())
+    while (const auto block = span.next()) {
       add(sum, statistics_of(tensors[span.item].dtype, block->first));
+    }
     spans[span.index] = sum;
   });
   return pass.sum_by_item(std::move(spans), add);

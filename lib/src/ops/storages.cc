@@ -15,8 +15,9 @@ Views views_below(Value& root) {
   for_each_data_slot(root, [&](const Value& slot) {
     TensorNode* node = slot.tensor();
     if (node == nullptr) bare.push_back(slot.storage()->get());
-    if (node != nullptr && !node->special)
+    if (node != nullptr && !node->special) {
       views[node->tensor.storage.get()].push_back(&node->tensor);
+    }
   });
   for (const Storage* storage : bare) views.erase(storage);
   for (auto& [storage, tensors] : views) {

@@ -10,8 +10,9 @@ namespace ckpt {
 namespace {
 
 Value shallow_copy(Value value, Arena& arena) {
-  if (value.object() == nullptr)
+  if (value.object() == nullptr) {
     return value.is(Value::Kind::tuple) ? arena.tuple(value.tuple()) : value;
+  }
   const Value copy = arena.object(value.object()->form);
   *copy.object() = *value.object();
   return copy;
@@ -22,8 +23,9 @@ void copy_containers(Value& slot, Arena& arena, std::unordered_map<const void*, 
   const auto [copy, is_new] = copies.try_emplace(slot.identity());
   if (is_new) copy->second = shallow_copy(slot, arena);
   slot = copy->second;
-  if (is_new)
+  if (is_new) {
     for_each_reference(slot, [&](Value& child) { copy_containers(child, arena, copies); });
+  }
 }
 
 /// Copies the containers that lead to `path`, and shows `arrive` the place there.
@@ -91,13 +93,15 @@ void replace_tensors(Checkpoint& checkpoint, const std::vector<Entry>& entries,
       continue;
     }
     Tensor data = first < results.size() ? results[first].tensor()->tensor : change(entry);
-    if (first == results.size() && data.storage->location != old.tensor.storage->location)
+    if (first == results.size() && data.storage->location != old.tensor.storage->location) {
       data = compacted(data, old.tensor.storage->location);
+    }
     results.push_back(arena.tensor(dressed_like(old, {.tensor = std::move(data)})));
   }
   std::unordered_map<const TensorNode*, Value> successors(entries.size());
-  for (std::size_t i = 0; i < entries.size(); ++i)
+  for (std::size_t i = 0; i < entries.size(); ++i) {
     successors.emplace(entries[i].node(), results[i]);
+  }
   for (std::size_t i = 0; i < entries.size(); ++i) *entries[i].slot = results[i];
   std::unordered_set<const Value*> named;
   for (const Entry& entry : list_tensors(checkpoint.root())) {
@@ -114,8 +118,9 @@ void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*
   std::unordered_set<const void*> seen;
   walk(checkpoint.root(), [&](const Entry& entry) {
     if (slots.contains(entry.slot) || !is_container(*entry.slot) ||
-        !seen.insert(entry.slot->identity()).second)
+        !seen.insert(entry.slot->identity()).second) {
       return Walk::skip;
+    }
     containers.push_back(entry.slot);
     return Walk::enter;
   });
@@ -125,8 +130,9 @@ void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*
     bool any = false;
     for_each_child(slot, [&](Value, Value& child) {
       if (!slots.contains(&child)) return;
-      if (child.tensor() != nullptr && is_module(slot))
+      if (child.tensor() != nullptr && is_module(slot)) {
         forget_in_lists(*slot.object(), child.tensor());
+      }
       child = Value();
       any = true;
     });

@@ -41,8 +41,9 @@ class Verifier {
   void check_globals() {
     for (const std::string& global : checkpoint_.origin.globals) {
       const auto allows = [&](const std::string& glob) { return glob_matches(glob, global); };
-      if (is_known_global(global) || std::ranges::any_of(options_.allowed_globals, allows))
+      if (is_known_global(global) || std::ranges::any_of(options_.allowed_globals, allows)) {
         continue;
+      }
       add(Severity::warning, "global", global,
           "loading the file in Python would import it and may run it; --allow-global accepts it");
     }
@@ -72,12 +73,14 @@ class Verifier {
     if (!damage_messages_.empty()) blame_views_of_damaged_storages();
     for (const auto& [path, counts] : non_finite) {
       if (damaged_.contains(path)) continue;
-      if (counts.nans > 0)
+      if (counts.nans > 0) {
         add(options_.finite ? Severity::failure : Severity::warning, "nan", path,
             counted(counts.nans, "NaN value"));
-      if (counts.infs > 0)
+      }
+      if (counts.infs > 0) {
         add(options_.finite ? Severity::failure : Severity::note, "inf", path,
             counted(counts.infs, "Inf value"));
+      }
     }
     if (proof) proof->judge(changes, damaged_, report_);
   }
@@ -91,8 +94,9 @@ class Verifier {
 
   void add_damage(const std::string& path, const Error& error) {
     const bool is_new_message = damage_messages_.insert(error.what()).second;
-    if (path.empty() ? is_new_message : damaged_.insert(path).second)
+    if (path.empty() ? is_new_message : damaged_.insert(path).second) {
       add(Severity::failure, "damaged", path, error.what());
+    }
   }
 
   void read_what_no_tensor_views(Comparison& comparison) const {
@@ -106,8 +110,9 @@ class Verifier {
     };
     for (const Entry& entry : values_) {
       const TensorNode* node = entry.node();
-      if (node != nullptr && !node->special && node->tensor.numel() > 0)
+      if (node != nullptr && !node->special && node->tensor.numel() > 0) {
         add_viewed(*node->tensor.storage->bytes);
+      }
     }
     for (const SourcePtr& storage : origin.content) {
       if (!viewed.contains(storage.get())) comparison.read_only(storage);
@@ -149,8 +154,9 @@ void run_checks(const std::string& argument, const VerifyOptions& options, Verif
   if (!inputs.empty()) proof.emplace(checkpoint, std::move(inputs), options);
   verifier.check_data(proof);
   if (options.like.empty() || verifier.found_damage()) return;
-  for (Finding& finding : check_like(checkpoint, open(options.like), options.run))
+  for (Finding& finding : check_like(checkpoint, open(options.like), options.run)) {
     report.findings.push_back(std::move(finding));
+  }
 }
 
 }  // namespace
@@ -165,8 +171,9 @@ bool VerifyReport::passed() const {
 }
 
 VerifyReport verify(const std::string& argument, const VerifyOptions& options) {
-  if (options.base.empty() != options.donors.empty())
+  if (options.base.empty() != options.donors.empty()) {
     fail(Fault::usage, "proving a graft takes both --base and --donor");
+  }
   VerifyReport report;
   try {
     run_checks(argument, options, report);
@@ -178,8 +185,9 @@ VerifyReport verify(const std::string& argument, const VerifyOptions& options) {
         {Severity::failure, error.fault() == Fault::damaged ? "damaged" : "mapping", "", detail});
   }
   for (Finding& finding : report.findings) {
-    if (options.strict && finding.severity == Severity::warning)
+    if (options.strict && finding.severity == Severity::warning) {
       finding.severity = Severity::failure;
+    }
   }
   return report;
 }

@@ -66,8 +66,9 @@ void GraftProof::follow_reshaping(const Checkpoint& checkpoint, const RunOptions
     const std::vector<Entry> values = list_values(expected_.root());
     if (std::ranges::any_of(values, [&](const Entry& entry) {
           return (entry.path + ".").starts_with(selection + ".");
-        }))
+        })) {
       select(expected_, selection);
+    }
   }
   const auto is_flat = [](Value root) {
     bool has_tensor = false;
@@ -77,22 +78,25 @@ void GraftProof::follow_reshaping(const Checkpoint& checkpoint, const RunOptions
   };
   if (!is_flat(expected_.root()) || is_flat(checkpoint.root())) return;
   const std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
-  if (sets.size() == 1 && (sets.front().path == "model" || sets.front().path == "state_dict"))
+  if (sets.size() == 1 && (sets.front().path == "model" || sets.front().path == "state_dict")) {
     wrap(expected_, sets.front().path);
+  }
 }
 
 void GraftProof::compare(Value& root, const std::vector<Entry>& values,
                          Comparison& comparison) const {
   comparison.compare_modules(expected_.root(), root);
   const Pairing pairing = pair_by_path(expected_values_, values);
-  for (const Entry* entry : pairing.removed)
+  for (const Entry* entry : pairing.removed) {
     comparison.note({Change::Kind::removed, entry->path, describe(*entry->slot)});
+  }
   for (const Entry* entry : pairing.added) {
     comparison.note({Change::Kind::added, entry->path, "", describe(*entry->slot)});
     if (entry->node() != nullptr) comparison.read_only(entry->path, *entry->node());
   }
-  for (const auto& [expected, actual] : pairing.pairs)
+  for (const auto& [expected, actual] : pairing.pairs) {
     comparison.compare(actual->path, *expected->slot, *actual->slot);
+  }
 }
 
 void GraftProof::judge(const std::vector<Change>& changes,
@@ -103,10 +107,12 @@ void GraftProof::judge(const std::vector<Change>& changes,
   for (const Entry& entry : expected_values_) {
     if (grafted_.contains(entry.node())) from_donor.insert(entry.path);
   }
-  if (from_donor.empty())
+  if (from_donor.empty()) {
     report.findings.push_back({Severity::failure, "mapping", "", "no donor tensor belongs in it"});
-  for (const std::string& conflict : plan_.conflicts)
+  }
+  for (const std::string& conflict : plan_.conflicts) {
     report.findings.push_back({Severity::failure, "mapping", "", conflict});
+  }
   for (const std::string& path : damaged) counts.value_mismatched += from_donor.erase(path);
   for (const Change& change : changes) {
     if (damaged.contains(change.path)) continue;

@@ -34,8 +34,9 @@ std::vector<Entry> keys_of(const WeightSet& set, bool with_strays) {
   for_each_child(*set.slot, [&](Value key_value, Value& child) {
     std::string key = key_text(key_value);
     const bool counts = with_strays || key.find('.') != std::string::npos || key == "_extra_state";
-    if (counts && child.tensor() == nullptr && !is_module(child) && list_tensors(child).empty())
+    if (counts && child.tensor() == nullptr && !is_module(child) && list_tensors(child).empty()) {
       entries.push_back({std::move(key), 0, &child});
+    }
   });
   return entries;
 }
@@ -73,8 +74,9 @@ std::vector<Finding> check_like(const Checkpoint& checkpoint, const Checkpoint& 
     if (keys::is_batch_counter(entry->path) && !counters.contains(entry->path)) continue;
     add("missing", *entry, fmt::format("{} has {}", model.name(), describe(*entry->slot)));
   }
-  for (const Entry* entry : pairing.added)
+  for (const Entry* entry : pairing.added) {
     add("unexpected", *entry, fmt::format("{} has no such key", model.name()));
+  }
   for (const auto& [ours, theirs] : pairing.pairs) {
     if (ours->node() == nullptr) continue;
     if (theirs->node() == nullptr || layout_of(*theirs->node()) != layout_of(*ours->node())) {

@@ -8,6 +8,7 @@
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "core/state_dict.h"
+#include "ops/alias_index.h"
 #include "ops/comparison.h"
 #include "ops/keys.h"
 
@@ -38,10 +39,11 @@ class Finder {
       return std::ranges::any_of(
           set.tensors, [](const Entry& entry) { return !entry.node()->tensor.shape.empty(); });
     };
-    if (std::ranges::any_of(sets_, has_arrays))
+    if (std::ranges::any_of(sets_, has_arrays)) {
       std::erase_if(sets_, [&](const WeightSet& set) {
         return !has_arrays(set) && metadata_of(*set.slot) == nullptr;
       });
+    }
     return std::move(sets_);
   }
 
@@ -54,8 +56,9 @@ class Finder {
     for_each_child(slot, [&](Value key, Value& child) {
       if (const TensorNode* node = child.tensor()) {
         if (node->tensor.dtype == DType::uint8 && key.is_string() &&
-            key.text().find('.') == std::string_view::npos && has_word(key.text(), {" rng "}))
+            key.text().find('.') == std::string_view::npos && has_word(key.text(), {" rng "})) {
           taken_.insert(&child);
+        }
         is_state_dict =
             is_state_dict || (key.is_string() && key.text().find('.') != std::string_view::npos);
         has_arrays |= !node->tensor.shape.empty();
@@ -80,8 +83,9 @@ class Finder {
     }
     ancestors_.pop_back();
     const bool is_innermost = sets_.size() == first;
-    if (is_state_dict || (is_named && (is_innermost || (has_arrays && !ancestors_.empty()))))
+    if (is_state_dict || (is_named && (is_innermost || (has_arrays && !ancestors_.empty())))) {
       add(slot, path, first);
+    }
   }
 
   void add(Value& slot, const std::string& path, std::size_t position) {
@@ -109,8 +113,9 @@ bool are_equal(const WeightSet& a, const WeightSet& b, Sameness sameness, const 
   Comparison comparison({});
   for (const auto& [x, y] : pairing.pairs) {
     if (x->node()->tensor.shape != y->node()->tensor.shape) return false;
-    if (sameness == Sameness::values && !are_aliases(*x->node(), *y->node()))
+    if (sameness == Sameness::values && !are_aliases(*x->node(), *y->node())) {
       comparison.compare(x->path, *x->slot, *y->slot);
+    }
   }
   return comparison.finish(run).empty();
 }
@@ -131,8 +136,9 @@ std::vector<WeightSet> find_weight_sets(Value& root) { return Finder().find(root
 WeightSet one_weight_set(const Checkpoint& checkpoint, const RunOptions& run, Sameness sameness) {
   std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
   if (sets.empty()) fail(Fault::usage, "{}: it holds no weights", checkpoint.name());
-  if (!checkpoint.origin.selection.empty() && sets.front().path.empty())
+  if (!checkpoint.origin.selection.empty() && sets.front().path.empty()) {
     return std::move(sets.front());
+  }
   const auto equals_first = [&](const WeightSet& set) {
     return are_equal(sets.front(), set, sameness, run);
   };
@@ -154,8 +160,9 @@ WeightSet one_weight_set(const Checkpoint& checkpoint, const RunOptions& run, Sa
 std::vector<std::string> keep_one_weight_set(Checkpoint& checkpoint, const RunOptions& run) {
   const WeightSet set = one_weight_set(checkpoint, run);
   const Value flat = checkpoint.arena().object(Object::Form::dict);
-  for (const Entry& entry : set.tensors)
+  for (const Entry& entry : set.tensors) {
     flat.object()->entries.push_back({checkpoint.arena().text(entry.path), *entry.slot});
+  }
 
   std::unordered_set<const Value*> kept;
   std::unordered_set<std::string_view> ways_in;
@@ -209,8 +216,9 @@ std::vector<Entry> normalized(std::vector<Entry> tensors, const std::string& own
            other->second->path, entry.path, keys.back());
     }
   }
-  for (std::size_t i = 0; i < tensors.size(); ++i)
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
     tensors[i] = {std::move(keys[i]), 0, tensors[i].slot};
+  }
   return tensors;
 }
 

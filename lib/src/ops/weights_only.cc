@@ -40,8 +40,9 @@ class Plain {
 
   std::optional<Value> of(Value value, const std::string& path) {
     if (!value.is_compound()) return scalar(value, path);
-    if (const auto known = twins_.find(value.identity()); known != twins_.end())
+    if (const auto known = twins_.find(value.identity()); known != twins_.end()) {
       return known->second;
+    }
     // A cycle can only close on a list or a dict, which enter their twins before they are filled.
     if (!open_.insert(value.identity()).second) return dropped(value, path);
     const std::optional<Value> twin = compound(value, path);
@@ -51,9 +52,10 @@ class Plain {
 
  private:
   Value changed(Value from, const std::string& path, Value to) {
-    if (quiet_ == 0)
+    if (quiet_ == 0) {
       remarks_.push_back({"changed", path.empty() ? "." : path,
                           fmt::format("{} -> {}", type_name(from), type_name(to))});
+    }
     return to;
   }
 
@@ -63,11 +65,13 @@ class Plain {
   }
 
   std::optional<Value> scalar(Value value, const std::string& path) {
-    if (value.is(Kind::py2_string))
+    if (value.is(Kind::py2_string)) {
       return arena_.text(value.text(), is_utf8(value.text()) ? Kind::string : Kind::bytes);
+    }
     if (value.is(Kind::big_integer) && value.text().size() > UINT8_MAX) return dropped(value, path);
-    if (value.global() != nullptr && !is_allowed(*value.global()))
+    if (value.global() != nullptr && !is_allowed(*value.global())) {
       return changed(value, path, arena_.text(value.global()->qualified()));
+    }
     return value;
   }
 
@@ -77,11 +81,13 @@ class Plain {
     if (value.object() == nullptr) return tuple(value.tuple(), path);
     const Object& object = *value.object();
     const std::string type = object.class_name();
-    if (object.form == Form::list || object.form == Form::dict || object.form == Form::set)
+    if (object.form == Form::list || object.form == Form::dict || object.form == Form::set) {
       return filled(value, arena_.object(object.form), path);
+    }
     if (type == "collections.OrderedDict" ||
-        (type == "collections.Counter" && object.entries.empty()))
+        (type == "collections.Counter" && object.entries.empty())) {
       return same_class(value, path);
+    }
     if (is_among(type, {"torch.Size", "torch.device", "builtins.complex", "builtins.bytearray",
                         "torch.serialization._get_layout"}) &&
         object.steps.empty()) {
@@ -93,8 +99,9 @@ class Plain {
 
   Value tuple(std::span<const Value> items, const std::string& path) {
     std::vector<Value> twins;
-    for (const Value& item : items)
+    for (const Value& item : items) {
       twins.push_back(of(item, join_path(path, std::to_string(twins.size()))).value_or(Value()));
+    }
     return arena_.tuple(twins);
   }
 
@@ -121,8 +128,9 @@ class Plain {
         return other.key.equals(plain_key.text());
       };
       if (!entry.key.is_string() && plain_key.is_string() &&
-          std::ranges::any_of(from.entries, is_taken))
+          std::ranges::any_of(from.entries, is_taken)) {
         plain_key = arena_.text(key_text(entry.key));
+      }
       if (const auto plain = of(entry.value, child)) to.entries.push_back({plain_key, *plain});
     }
     return twin;
@@ -133,9 +141,10 @@ class Plain {
     const Value twin = filled(
         value, arena_.object(Form::call, object.callable, tuple(object.arguments.tuple(), path)),
         path);
-    if (object.state().object() != nullptr)
+    if (object.state().object() != nullptr) {
       twin.object()->steps.push_back(
           {.value = of(object.state(), path).value_or(arena_.object(Form::dict))});
+    }
     return twin;
   }
 
@@ -155,8 +164,9 @@ class Plain {
       const Value arguments = arena_.tuple(wrapper.arguments.tuple());
       if (is_subclass_rebuilder(*wrapper.function.global())) {
         Value& type = arguments.tuple()[1];
-        if (repr(type) != "torch.Tensor")
+        if (repr(type) != "torch.Tensor") {
           remarks_.push_back({"changed", path, repr(type) + " -> torch.Tensor"});
+        }
         type = arena_.global("torch", "Tensor");
         wrapper.function = arena_.global("torch._tensor", "_rebuild_from_type_v2");
       }
@@ -171,15 +181,18 @@ class Plain {
     if (const auto array = as_numpy_array(value)) return arena_.tensor(*array);
     if (const auto number = numpy_scalar(value)) return number_of(*number);
     if (type.starts_with("numpy")) return object_array(value, path);
-    if (type.starts_with("pathlib."))
+    if (type.starts_with("pathlib.")) {
       return path_text(arguments, type.ends_with("WindowsPath") ? '\\' : '/');
+    }
     if (type.starts_with("omegaconf.")) return config(value, path);
     if (object.form == Form::frozenset) return filled(value, arena_.object(Form::set), path);
     if (is_module(value)) return state_dict(value, path);
-    if (!object.entries.empty() || type == "collections.defaultdict")
+    if (!object.entries.empty() || type == "collections.defaultdict") {
       return filled(value, arena_.object(Form::dict), path);
-    if (!object.items.empty() || type == "collections.deque")
+    }
+    if (!object.items.empty() || type == "collections.deque") {
       return filled(value, arena_.object(Form::list), path);
+    }
     // With slots, the state is the dict of attributes and the dict of slots.
     const Value state = object.state();
     const std::span<const Value> dicts =
@@ -197,8 +210,9 @@ class Plain {
     if (is_container(value) && object.form == Form::instance) return tuple(arguments, path);
     // An enum member, or a subclass of str or int.
     if (arguments.size() == 1 && object.steps.empty() &&
-        (arguments[0].is_string() || arguments[0].is(Kind::integer)))
+        (arguments[0].is_string() || arguments[0].is(Kind::integer))) {
       return of(arguments[0], path);
+    }
     return tensors_within(value, path);
   }
 
@@ -215,8 +229,9 @@ class Plain {
     twins_[module.identity()] = state;
     for (const Entry& entry : list_values(module)) {
       if (entry.node() == nullptr) {
-        if (const auto plain = of(*entry.slot, join_path(path, entry.path)))
+        if (const auto plain = of(*entry.slot, join_path(path, entry.path))) {
           state.object()->add(arena_, entry.path, *plain);
+        }
         continue;
       }
       TensorNode detached = *entry.node();
@@ -252,8 +267,9 @@ class Plain {
     std::array<double, 2> wide{};
     decode(number.dtype, number.bytes.data(),
            std::span(wide).first(is_complex(number.dtype) ? 2 : 1));
-    if (is_complex(number.dtype))
+    if (is_complex(number.dtype)) {
       return arena_.call("__builtin__", "complex", {Value(wide[0]), Value(wide[1])});
+    }
     if (is_floating(number.dtype)) return Value(wide[0]);
     if (number.dtype == DType::boolean) return Value(wide[0] != 0);
     return pickle::integer_from_bytes(
