@@ -3,7 +3,7 @@
 
 usage: expect.py [--trusted] [--check] CHECKPOINT...
 
-The line format is described in README.md. Without --trusted, only safetensors
+The line format is described in testdata/README.md. Without --trusted, only safetensors
 and what torch.load(weights_only=True) accepts are loaded. With it, pickles are
 executed: use it only on files you made or whose globals you have read.
 """

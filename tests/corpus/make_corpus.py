@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rebuild made/ with its listings and INDEX.tsv.
+"""Rebuild testdata/corpus/ with its listings and INDEX.tsv.
 
 usage: make_corpus.py PYTHON_WITH_TORCH_1_1 PYTHON_WITH_TORCH_1_10
 
@@ -39,6 +39,7 @@ from torch import nn
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 HERE = Path(__file__).resolve().parent
+CORPUS = HERE.parents[1] / "testdata" / "corpus"
 INDEX = {}  # name -> what it shows
 
 
@@ -672,9 +673,9 @@ def main():
         sys.exit(__doc__)
     old_pythons = [os.path.abspath(shutil.which(p)) for p in sys.argv[1:]]
     warnings.simplefilter("ignore")
-    shutil.rmtree(HERE / "made", ignore_errors=True)
-    (HERE / "made").mkdir()
-    os.chdir(HERE / "made")
+    shutil.rmtree(CORPUS, ignore_errors=True)
+    CORPUS.mkdir()
+    os.chdir(CORPUS)
     torch.set_num_threads(1)
     for seed in (torch.manual_seed, np.random.seed, random.seed):
         seed(0)

@@ -1,4 +1,4 @@
-"""Classes that the pickles in made/ refer to by name."""
+"""Classes that the pickles in testdata/corpus/ refer to by name."""
 
 import collections
 import dataclasses
