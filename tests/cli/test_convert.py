@@ -203,7 +203,7 @@ def test_weights_only_says_what_it_changed():
     expected = {
         "args": {"lr": 0.5, "out": "/runs/a"},
         "history": {-3: [torch.arange(2)]},
-        "norm": {"mean": mean, "phase": 2},
+        "norm": {"mean": mean, "phase": tiny_models.Phase.EVAL.__reduce_ex__(2)[1][-1]},
         "cfg": {"model": {"depth": 2, "dims": [4, 6]}, "lr": 0.01, "name": "d${model.depth}"},
     }
     assert_same(expected, torch.load("out.pt", weights_only=True))

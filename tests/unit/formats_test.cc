@@ -28,6 +28,22 @@ TEST_CASE("old spellings of values are read") {
   CHECK(repr(unpickle("(K\x01imod\nOld\n.").root()) == "mod.Old(1)");
 }
 
+TEST_CASE("getattr counts as a global unless it only names constants") {
+  const auto counts = [](const std::string& uses) {
+    return unpickle("(c__builtin__\ngetattr\nq\x01" + uses + "l.")
+        .origin.globals.contains("builtins.getattr");
+  };
+  CHECK_FALSE(
+      counts("cmod\nPhase\nU\x04"
+             "EVAL\x86R"));
+  CHECK(
+      counts("cmod\nPhase\nU\x04"
+             "call\x86R"));
+  CHECK(
+      counts("cmod\nPhase\nU\x04"
+             "EVAL\x86Rh\x01"));
+}
+
 TEST_CASE("a damaged pickle is refused with its cause") {
   CHECK(fails_with(Fault::damaged, "cut short", [] { unpickle("\x80\x02X\xFF\xFF\xFF\x7F"); }));
   CHECK(fails_with(Fault::damaged, "too few values", [] { unpickle("N(\x86."); }));

@@ -179,6 +179,7 @@ class Arena {
   Value tuple(std::initializer_list<Value> items) { return tuple({items.begin(), items.size()}); }
   Value global(std::string_view module, std::string_view name);
   Value object(Object::Form form, Value callable = {}, Value arguments = {});
+  Value object(Object object);
   Value call(std::string_view module, std::string_view name, std::initializer_list<Value> args);
   Value ordered_dict() { return call("collections", "OrderedDict", {}); }
   Value storage(StoragePtr storage);

@@ -109,9 +109,10 @@ Value Arena::global(std::string_view module, std::string_view name) {
 }
 
 Value Arena::object(Object::Form form, Value callable, Value arguments) {
-  objects_.push_back({.form = form, .callable = callable, .arguments = arguments});
-  return Value(&objects_.back());
+  return object(Object{.form = form, .callable = callable, .arguments = arguments});
 }
+
+Value Arena::object(Object object) { return Value(&objects_.emplace_back(std::move(object))); }
 
 Value Arena::call(std::string_view module, std::string_view name,
                   std::initializer_list<Value> args) {

@@ -14,6 +14,20 @@ namespace {
 using Form = Object::Form;
 using Kind = Value::Kind;
 
+constexpr std::string_view kGetattr = "builtins.getattr";
+
+bool is_getattr(Value value) {
+  const Global* global = value.global();
+  return global != nullptr && global->name == "getattr" && global->qualified() == kGetattr;
+}
+
+/// Some releases of Python spell an enum member `getattr(Class, "NAME")`, which runs nothing.
+bool names_constant(std::span<const Value> arguments) {
+  return arguments.size() == 2 && arguments[0].global() != nullptr && arguments[1].is_string() &&
+         !arguments[1].text().empty() &&
+         std::isupper(static_cast<unsigned char>(arguments[1].text().front())) != 0;
+}
+
 class Reader {
  public:
   Reader(ByteReader& in, Arena& arena, Dialect& dialect, std::set<std::string>& globals)
@@ -22,9 +36,11 @@ class Reader {
   Value run() {
     while (true) {
       const auto op = in_.take<Op>();
-      if (op == Op::stop) return pop();
+      if (op == Op::stop) break;
       execute(op);
     }
+    if (free_getattrs_ > 0) globals_.emplace(kGetattr);
+    return pop();
   }
 
  private:
@@ -115,7 +131,10 @@ class Reader {
   }
 
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
-  void push(Value value) { stack_.push_back(value); }
+  void push(Value value) {
+    free_getattrs_ += is_getattr(value) ? 1 : 0;
+    stack_.push_back(value);
+  }
   Value top() { return last(1).front(); }
   void drop(std::span<Value> values) { stack_.resize(stack_.size() - values.size()); }
 
@@ -256,6 +275,7 @@ class Reader {
     // A dotted name reaches through whatever the module has imported, so it must not pass for one
     // of a submodule.
     const bool is_nested = name.find('.') != std::string_view::npos;
+    if (is_getattr(value)) return value;
     globals_.insert(is_nested ? fmt::format("{}:{}", module, name) : value.global()->qualified());
     return value;
   }
@@ -281,6 +301,8 @@ class Reader {
     const Value arguments = pop();
     const Value callable = pop();
     if (!arguments.is(Kind::tuple)) damaged("a call's arguments are not a tuple");
+    if (form == Form::call && is_getattr(callable) && names_constant(arguments.tuple()))
+      --free_getattrs_;
     std::optional<Value> meaning;
     if (const Global* function = callable.global(); function != nullptr && form == Form::call) {
       meaning = interpret_builtin(*function, arguments, arena_);
@@ -297,6 +319,7 @@ class Reader {
   /// Without `named`, the class is the first of the marked values.
   void construct_py2(std::optional<Value> named) {
     const std::span<Value> values = marked();
+    if (named && is_getattr(*named)) ++free_getattrs_;
     if (!named && values.empty()) damaged("an instance has no class");
     const Value instance = arena_.object(Form::py2_instance, named ? *named : values[0],
                                          arena_.tuple(values.subspan(named ? 0 : 1)));
@@ -312,6 +335,8 @@ class Reader {
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   std::deque<Value> memo_;
+  /// The times that `getattr` was on the stack for anything but a constant.
+  std::size_t free_getattrs_ = 0;
 };
 
 }  // namespace

@@ -29,7 +29,6 @@ CKPT_VECTORIZED bool encode_floats(const std::byte* floats, std::size_t count, D
     using Bits = typename Codec::Bits;
     std::uint32_t overflowed = 0;
     if constexpr (requires { Codec::encode(0.0F); }) {
-#pragma GCC ivdep
       for (std::size_t i = 0; i < count; ++i) {
         const numbers::Rounded rounded = Codec::encode(load<float>(floats + i * sizeof(float)));
         store(out + i * sizeof(Bits), static_cast<Bits>(rounded.bits));

@@ -86,8 +86,8 @@ void split(Editor& editor, const Arguments& arguments) {
     shares.push_back(fields.size() == 2 ? std::min<std::int64_t>(integer(fields[1], 1), INT32_MAX)
                                         : 1);
   }
-  const std::int64_t divisor = std::reduce(shares.begin(), shares.end(), std::int64_t{0},
-                                           [](auto a, auto b) { return std::gcd(a, b); });
+  std::int64_t divisor = shares.front();
+  for (const std::int64_t share : shares) divisor = std::gcd(divisor, share);
   const std::int64_t total = std::reduce(shares.begin(), shares.end()) / divisor;
 
   change_entries(editor, [&](std::vector<Keyed>& entries) {

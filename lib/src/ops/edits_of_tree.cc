@@ -24,12 +24,12 @@ Value value_of(const Json& json, Arena& arena) {
     fail(Fault::usage, "{} is too large", json.dump());
   }
   if (json.is_number()) return Value(json.get<std::int64_t>());
-  const Value container = arena.object(json.is_array() ? Object::Form::list : Object::Form::dict);
+  Object contents{.form = json.is_array() ? Object::Form::list : Object::Form::dict};
   for (const auto& [key, item] : json.items()) {
-    json.is_array() ? container.object()->items.push_back(value_of(item, arena))
-                    : container.object()->add(arena, key, value_of(item, arena));
+    json.is_array() ? contents.items.push_back(value_of(item, arena))
+                    : contents.add(arena, key, value_of(item, arena));
   }
-  return container;
+  return arena.object(std::move(contents));
 }
 
 /// Where a path leads: to values, or to a dict that could take it as a new key.

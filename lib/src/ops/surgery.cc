@@ -13,9 +13,7 @@ Value shallow_copy(Value value, Arena& arena) {
   if (value.object() == nullptr) {
     return value.is(Value::Kind::tuple) ? arena.tuple(value.tuple()) : value;
   }
-  const Value copy = arena.object(value.object()->form);
-  *copy.object() = *value.object();
-  return copy;
+  return arena.object(*value.object());
 }
 
 void copy_containers(Value& slot, Arena& arena, std::unordered_map<const void*, Value>& copies) {

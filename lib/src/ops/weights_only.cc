@@ -208,7 +208,9 @@ class Plain {
       return twin;
     }
     if (is_container(value) && object.form == Form::instance) return tuple(arguments, path);
-    // An enum member, or a subclass of str or int.
+    // An enum member, by name or by value, or a subclass of str or int.
+    if (type == "builtins.getattr" && arguments.size() == 2 && arguments[1].is_string())
+      return of(arguments[1], path);
     if (arguments.size() == 1 && object.steps.empty() &&
         (arguments[0].is_string() || arguments[0].is(Kind::integer))) {
       return of(arguments[0], path);
