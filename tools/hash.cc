@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -119,7 +120,11 @@ Status check_hashes(const Settings& settings, bool json) {
       tensors.emplace(std::move(line.name), std::move(line.hex));
     }
   }
-  const auto check = [&](const Line& line) {
+  const auto check = [&](Line line) {
+    // Spaces that an editor left at the end are not part of the name, unless that name exists.
+    const bool exists =
+        settings.tensors ? tensors.contains(line.name) : std::filesystem::exists(line.name);
+    if (!exists) line.name.erase(line.name.find_last_not_of(" \t") + 1);
     if (!settings.tensors) {
       return lines_for(line.name, false, options_for(line)).front().hex == line.hex ? kYes : kNo;
     }
