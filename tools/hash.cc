@@ -86,8 +86,7 @@ std::vector<Line> read_saved_lines(const std::string& path) {
     if (text.ends_with('\r')) text.pop_back();
     text.erase(0, text.find_first_not_of(" \t"));
     if (text.empty() || text.starts_with('#')) continue;
-    std::string hex = text.substr(0, text.find_first_of(" \t"));
-    std::ranges::transform(hex, hex.begin(), [](unsigned char c) { return std::tolower(c); });
+    const std::string hex = lower_case(text.substr(0, text.find_first_of(" \t")));
     const bool is_hash = (hex.size() == 32 || hex.size() == 64) &&
                          hex.find_first_not_of("0123456789abcdef") == std::string::npos;
     if ((!is_hash && hex != "-") || text.size() < hex.size() + 2) {

@@ -15,6 +15,9 @@ std::string from_printable(std::string_view text);
 
 bool is_utf8(std::string_view text);
 
+/// Changes only ASCII letters.
+std::string lower_case(std::string text);
+
 /// `text` as one shell word.
 std::string shell_quoted(std::string_view text);
 

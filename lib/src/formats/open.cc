@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ckpt/text.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 #include "formats/readers.h"
@@ -17,7 +18,7 @@ using namespace std::string_view_literals;
   if (head.empty()) fail(Fault::damaged, "the file is empty (0 bytes)");
   std::string text(head.substr(head.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   text.erase(0, text.find_first_not_of(" \t\r\n"));
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  text = lower_case(text);
   constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kImpostors{{
       {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
       {"<?xml", "an XML document, probably an error that a download saved"},

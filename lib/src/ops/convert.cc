@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "ckpt/text.h"
 #include "ckpt/weights.h"
 #include "core/fail.h"
 #include "formats/hub_folder.h"
@@ -14,11 +15,6 @@
 
 namespace ckpt {
 namespace {
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 std::string layer_of(const std::string& key) {
   return key.substr(0, std::min(key.find("_packed_params"), key.rfind('.') + 1));
