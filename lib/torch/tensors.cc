@@ -45,14 +45,6 @@ constexpr auto kScalarTypes = std::to_array<Pair>({
     {DType::bits1x8, ScalarType::Bits1x8},
 });
 
-ScalarType scalar_type_of(DType dtype) {
-  const auto* found = std::ranges::find(kScalarTypes, dtype, &Pair::first);
-  if (found == kScalarTypes.end()) {
-    throw Error(Fault::unsupported, c10::str("a ", name(dtype), " tensor is not plain dense data"));
-  }
-  return found->second;
-}
-
 DType dtype_of(const at::Tensor& tensor) {
   const auto* found = std::ranges::find(kScalarTypes, tensor.scalar_type(), &Pair::second);
   if (found == kScalarTypes.end() || tensor.layout() != at::kStrided || tensor.is_meta() ||
@@ -63,6 +55,14 @@ DType dtype_of(const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+ScalarType scalar_type_of(DType dtype) {
+  const auto* found = std::ranges::find(kScalarTypes, dtype, &Pair::first);
+  if (found == kScalarTypes.end()) {
+    throw Error(Fault::unsupported, c10::str("a ", name(dtype), " tensor is not plain dense data"));
+  }
+  return found->second;
+}
 
 std::vector<at::Tensor> to_aten(const std::vector<Tensor>& tensors, const RunOptions& run) {
   std::vector<TensorNode> nodes;

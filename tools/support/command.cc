@@ -61,9 +61,9 @@ void Command::option(const std::string& names, const std::string& placeholder,
 }
 
 void Command::option(const std::string& names, const std::string& placeholder, unsigned& value,
-                     const std::string& help) {
-  const auto take = [&value, names](int given) {
-    if (given < 1) throw CLI::ValidationError(names, "must be 1 or more");
+                     const std::string& help, int least) {
+  const auto take = [&value, names, least](int given) {
+    if (given < least) throw CLI::ValidationError(names, fmt::format("must be {} or more", least));
     value = given;
   };
   app_->add_option_function<int>(names, take, help)->option_text(placeholder);
@@ -124,7 +124,7 @@ void Command::mapping_options(GraftOptions& options) {
 RunOptions Command::run_options() const { return {threads_, progress_bar()}; }
 
 int Command::run(int argc, char** argv, const std::function<Status()>& job) {
-  flag("--json", json_, "Print one JSON document");
+  flag("--json", json_, "Print JSON");
   option("-j,--threads", "N", threads_, "Use N threads (default: the cores available)");
   // A parent may have left SIGPIPE ignored. A file size limit should be an error, not a core dump.
   std::signal(SIGPIPE, SIG_DFL);

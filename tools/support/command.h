@@ -37,9 +37,8 @@ class Command {
   /// Not negative.
   void option(const std::string& names, const std::string& placeholder,
               std::optional<double>& value, const std::string& help);
-  /// At least 1.
   void option(const std::string& names, const std::string& placeholder, unsigned& value,
-              const std::string& help);
+              const std::string& help, int least = 1);
   void choice(const std::string& names, const std::vector<std::string>& choices, std::string& value,
               const std::string& help);
   /// An option with a value for each placeholder, whose uses `steps` gives in order with the

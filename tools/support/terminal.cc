@@ -58,22 +58,14 @@ void print_line(std::string_view lead, Colour colour, std::string_view text) {
   write_errors(fmt::format("{}{}\n", colours ? in_colour(lead, colour) : lead, printable(text)));
 }
 
-void draw_bar(std::uint64_t done, std::uint64_t total, double seconds) {
+void draw_bytes(std::uint64_t done, std::uint64_t total, double seconds) {
   const double rate = static_cast<double>(done) / seconds;
   const double fraction = static_cast<double>(done) / static_cast<double>(total);
-  const std::string figures =
-      fmt::format(" {:3.0f}%  {} of {}  {}/s  {:.0f} s left", 100 * fraction, human_bytes(done),
-                  human_bytes(total), human_bytes(static_cast<std::uint64_t>(rate)),
-                  seconds / fraction - seconds);
-  winsize window{};
-  ::ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-  const std::size_t columns = window.ws_col > 0 ? window.ws_col : 80;
-  const auto cells = std::clamp<std::size_t>(columns, 60, 90) - 55;
-  const auto filled = static_cast<std::size_t>(fraction * static_cast<double>(cells));
-  const std::string line =
-      fmt::format("[{:#<{}}{:-<{}}]{}", "", filled, "", cells - filled, figures);
-  write_errors(fmt::format("\r{}\x1b[K", line.substr(0, columns - 1)));
-  bar_is_drawn = true;
+  draw_bar(fraction,
+           fmt::format("{:3.0f}%  {} of {}  {}/s  {:.0f} s left", 100 * fraction, human_bytes(done),
+                       human_bytes(total), human_bytes(static_cast<std::uint64_t>(rate)),
+                       seconds / fraction - seconds),
+           55);
 }
 
 }  // namespace
@@ -109,8 +101,26 @@ void print_error(const Error& error) {
   for (const std::string& line : error.details()) print_line("  ", Colour::plain, line);
 }
 
+bool shows_progress() {
+  static const bool shows = is_capable_terminal(STDERR_FILENO);
+  return shows;
+}
+
+void draw_bar(double fraction, std::string_view figures, std::size_t figure_columns) {
+  winsize window{};
+  ::ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+  const std::size_t columns = window.ws_col > 0 ? window.ws_col : 80;
+  const std::size_t cells =
+      std::clamp(columns, figure_columns + 5, figure_columns + 35) - figure_columns;
+  const auto filled = static_cast<std::size_t>(fraction * static_cast<double>(cells));
+  const std::string line =
+      fmt::format("[{:#<{}}{:-<{}}] {}", "", filled, "", cells - filled, figures);
+  write_errors(fmt::format("\r{}\x1b[K", line.substr(0, columns - 1)));
+  bar_is_drawn = true;
+}
+
 std::function<void(std::uint64_t, std::uint64_t)> progress_bar() {
-  if (!is_capable_terminal(STDERR_FILENO)) return {};
+  if (!shows_progress()) return {};
   return [](std::uint64_t done, std::uint64_t total) {
     using namespace std::chrono_literals;
     static std::optional<Clock::time_point> start;
@@ -124,7 +134,7 @@ std::function<void(std::uint64_t, std::uint64_t)> progress_bar() {
       next_draw = now + 100ms;
     } else if (now >= next_draw && done > 0) {
       next_draw = now + 100ms;
-      draw_bar(done, total, std::chrono::duration<double>(now - *start).count());
+      draw_bytes(done, total, std::chrono::duration<double>(now - *start).count());
     }
   };
 }

@@ -28,6 +28,11 @@ void print_summary(std::string_view text);
 void print_warning(std::string_view text);
 void print_error(const Error& error);
 
+/// Whether standard error is a terminal that can show a bar.
+bool shows_progress();
+/// The bar leaves `figure_columns` to `figures`. Whatever is printed next erases it.
+void draw_bar(double fraction, std::string_view figures, std::size_t figure_columns);
+
 /// Draws on standard error once a pass has taken a moment. Empty if that is not a terminal.
 std::function<void(std::uint64_t, std::uint64_t)> progress_bar();
 

@@ -1,3 +1,5 @@
+#include "formats/torch_export_reader.h"
+
 #include <array>
 #include <map>
 
@@ -13,36 +15,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kWeightsFolder = "data/weights/";
-
-/// The numbering of torch.export's schema, which is not c10's.
-DType exported_dtype(int number) {
-  static const std::map<int, DType> dtypes{{1, DType::uint8},
-                                           {2, DType::int8},
-                                           {3, DType::int16},
-                                           {4, DType::int32},
-                                           {5, DType::int64},
-                                           {6, DType::float16},
-                                           {7, DType::float32},
-                                           {8, DType::float64},
-                                           {9, DType::complex32},
-                                           {10, DType::complex64},
-                                           {11, DType::complex128},
-                                           {12, DType::boolean},
-                                           {13, DType::bfloat16},
-                                           {28, DType::uint16},
-                                           {29, DType::float8_e4m3fn},
-                                           {30, DType::float8_e5m2},
-                                           {31, DType::float8_e4m3fnuz},
-                                           {32, DType::float8_e5m2fnuz},
-                                           {33, DType::float8_e8m0fnu},
-                                           {34, DType::uint32},
-                                           {35, DType::uint64}};
-  const auto found = dtypes.find(number);
-  if (found == dtypes.end()) {
-    fail(Fault::unsupported, "a weight has the unknown dtype number {}", number);
-  }
-  return found->second;
-}
 
 Shape integers_in(const Json& list) {
   Shape integers;
@@ -77,7 +49,7 @@ class ExportReader {
       });
       for (const auto& [name, key] : weights) {
         const Json& weight = json.at("config").at(key);
-        const std::string record = std::string(kWeightsFolder) + name;
+        const std::string record = config_record.substr(0, config_record.rfind('/') + 1) + name;
         state.object()->add(
             into_.arena(), key,
             weight.at("use_pickle") ? nested(record) : raw(record, weight.at("tensor_meta")));
@@ -120,6 +92,39 @@ class ExportReader {
 };
 
 }  // namespace
+
+DType exported_dtype(int number) {
+  static const std::map<int, DType> dtypes{{1, DType::uint8},
+                                           {2, DType::int8},
+                                           {3, DType::int16},
+                                           {4, DType::int32},
+                                           {5, DType::int64},
+                                           {6, DType::float16},
+                                           {7, DType::float32},
+                                           {8, DType::float64},
+                                           {9, DType::complex32},
+                                           {10, DType::complex64},
+                                           {11, DType::complex128},
+                                           {12, DType::boolean},
+                                           {13, DType::bfloat16},
+                                           {28, DType::uint16},
+                                           {29, DType::float8_e4m3fn},
+                                           {30, DType::float8_e5m2},
+                                           {31, DType::float8_e4m3fnuz},
+                                           {32, DType::float8_e5m2fnuz},
+                                           {33, DType::float8_e8m0fnu},
+                                           {34, DType::uint32},
+                                           {35, DType::uint64}};
+  const auto found = dtypes.find(number);
+  if (found == dtypes.end()) {
+    fail(Fault::unsupported, "a tensor has the unknown dtype number {}", number);
+  }
+  return found->second;
+}
+
+Value read_exported_tensors(zip::Reader& zip, const std::string& config_record, Checkpoint& into) {
+  return ExportReader(zip, into).state_dict(config_record);
+}
 
 void read_torch_export(zip::Reader& zip, Checkpoint& into) {
   ExportReader reader(zip, into);

@@ -18,6 +18,9 @@ namespace ckpt {
 
 using StateDict = torch::OrderedDict<std::string, at::Tensor>;
 
+/// Throws for a quantized dtype.
+at::ScalarType scalar_type_of(DType dtype);
+
 /// Reads dense tensors into contiguous CPU tensors, in one pass. Aliases come to share memory.
 std::vector<at::Tensor> to_aten(const std::vector<Tensor>& tensors, const RunOptions& run = {});
 
