@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(ckpt VERSION 0.1.0 DESCRIPTION "Tools for PyTorch checkpoints" LANGUAGES CXX)
 
 option(CKPT_BUILD_TOOLS "Build the command-line tools" ON)
+option(CKPT_BUILD_TRAINER "Build ckpt-train, if LibTorch_ROOT is set" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_BUILD_TESTS "Build the library's tests" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 
@@ -42,6 +43,9 @@ endif()
 
 if(CKPT_BUILD_TOOLS)
   add_subdirectory(tools)
+  if(CKPT_BUILD_TRAINER AND TARGET LibTorch::cpu)
+    add_subdirectory(trainer)
+  endif()
 endif()
 if(CKPT_BUILD_TESTS)
   enable_testing()

@@ -5,14 +5,16 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 VENV := .venv
 PYTHON := $(VENV)/bin/python
+TORCH ?= $(shell python3 -c 'import torch; print(torch.__path__[0])' 2>/dev/null)
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
             libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev
-SOURCES = $(shell find lib tools tests docs -name '*.cc' -o -name '*.h')
+TRAINER_PACKAGES := libjpeg-dev libspng-dev libyaml-cpp-dev
+SOURCES = $(shell find lib tools trainer tests docs -name '*.cc' -o -name '*.h')
 
 export CKPT_BIN := $(abspath $(BUILD))/bin
 export PATH := $(CKPT_BIN):$(PATH)
 
-.PHONY: all packages tools with-torch demo test lint bench install clean
+.PHONY: all packages tools with-torch trainer demo demo-train test check-gpu lint bench install clean
 
 all: $(BUILD)/CMakeCache.txt
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -37,9 +39,26 @@ $(VENV)/%.installed: %/requirements.txt | $(PYTHON)
 	$(PYTHON) -m pip install --progress-bar off -r $<
 	touch $@
 
-# From here on, `make` builds ckpt::torch too, against the PyTorch that the tests use.
+# From here on, `make` builds ckpt-train and ckpt::torch too, against the PyTorch that the tests use.
 with-torch: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
+	@scripts/install-packages $(TRAINER_PACKAGES)
 	cmake -S . -B $(BUILD) -DLibTorch_ROOT=$(abspath $(VENV))/lib/$$(ls $(VENV)/lib)/site-packages/torch
+
+# The same against the user's own: the PyTorch of the active environment, or TORCH=FOLDER.
+trainer: $(BUILD)/CMakeCache.txt
+	@scripts/install-packages $(TRAINER_PACKAGES)
+	@test -n '$(TORCH)' || { echo 'python3 has no PyTorch; activate it, or set TORCH.' >&2; false; }
+	cmake -S . -B $(BUILD) -U 'LibTorch_*' -DLibTorch_ROOT='$(abspath $(TORCH))'
+	$(MAKE) --no-print-directory tools
+
+demo-train: with-torch
+	$(MAKE) --no-print-directory tools
+	@PATH='$(abspath $(VENV))/bin':"$$PATH" scripts/demo-train $(BUILD)/demo-train
+
+# With the active environment's Python, which needs pytest and the oracles too.
+check-gpu: trainer
+	python3 -m pytest tests/gpu
+	python3 bench/train.py --data $(BUILD)/bench-data --device cuda
 
 test: with-torch
 	$(MAKE) --no-print-directory all

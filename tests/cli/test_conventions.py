@@ -1,8 +1,6 @@
 """What every tool has in common."""
 
-import contextlib
 import os
-import pty
 import re
 import shutil
 import signal
@@ -11,22 +9,9 @@ import subprocess
 import pytest
 import torch
 
-from tools import BIN, CORPUS, ROOT, TESTDATA, command, run, sparse_safetensors
+from tools import BIN, CORPUS, ROOT, TESTDATA, command, on_terminal, run, sparse_safetensors
 
 TOOLS = sorted(path.name.removeprefix("ckpt-") for path in BIN.glob("ckpt-*"))
-
-
-def on_terminal(arguments, **environment):
-    ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
-    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment):
-        os.close(theirs)
-        shown = b""
-        with contextlib.suppress(OSError):
-            while piece := os.read(ours, 65536):
-                shown += piece
-    os.close(ours)
-    return shown.decode()
 
 
 @pytest.mark.parametrize("tool", TOOLS)

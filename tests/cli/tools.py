@@ -1,7 +1,9 @@
 """Running the tools, and where the test data is."""
 
+import contextlib
 import json
 import os
+import pty
 import struct
 import subprocess
 from pathlib import Path
@@ -23,6 +25,19 @@ def run(tool, *args, status=0, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def on_terminal(arguments, **environment):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while piece := os.read(ours, 65536):
+                shown += piece
+    os.close(ours)
+    return shown.decode()
 
 
 def records(tool, *args, **options):

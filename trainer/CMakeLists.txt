@@ -1,0 +1,65 @@
+find_package(JPEG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(spng REQUIRED IMPORTED_TARGET spng)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
+
+# What needs no LibTorch, and so compiles and is tested quickly.
+add_library(ckpt-train-core STATIC
+  fingerprint.cc metrics.cc
+  config/config.cc config/document.cc config/fields.cc
+  data/class_folders.cc data/sampler.cc
+  distributed/launcher.cc distributed/sockets.cc
+  images/crops.cc images/image_file.cc images/jpeg.cc images/png.cc images/resample.cc
+  optim/schedule.cc
+  program/archive.cc program/arithmetic.cc program/expression.cc program/graph_json.cc
+  program/shapes.cc
+  run/events.cc run/folder.cc run/identity.cc run/python_run.cc run/reporter.cc
+  run/saved_run_reader.cc run/saved_run_writer.cc run/weight_sets.cc)
+target_include_directories(ckpt-train-core PUBLIC . ${PROJECT_SOURCE_DIR}/lib/src)
+target_link_libraries(ckpt-train-core PUBLIC ckpt-cli
+  PRIVATE JPEG::JPEG PkgConfig::isal PkgConfig::spng PkgConfig::yaml)
+
+add_library(ckpt-train-torch STATIC
+  device.cc loop.cc model.cc profile.cc rank.cc session.cc step.cc
+  data/loader.cc
+  distributed/group.cc distributed/replicas.cc
+  optim/ema.cc optim/optimizer.cc
+  program/block.cc program/operand.cc program/operators.cc program/program.cc
+  run/given_weights.cc run/saver.cc run/start.cc run/state.cc
+  tasks/classification.cc tasks/loss.cc tasks/own_losses.cc tasks/task.cc)
+target_link_libraries(ckpt-train-torch PUBLIC ckpt-train-core ckpt::torch ${CMAKE_DL_LIBS})
+# LibTorch's include folder may have an fmt of its own, which is not the one that is linked.
+set(distributed USE_DISTRIBUTED USE_C10D_GLOO USE_RPC USE_TENSORPIPE)
+target_compile_definitions(ckpt-train-torch PUBLIC FMT_HEADER_ONLY
+  PRIVATE ${distributed} CKPT_CUDA_MODULE="libckpt-train-cuda.so")
+foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
+  file(CONFIGURE OUTPUT stand-ins/gloo/${header}
+    CONTENT "#include \"distributed/gloo_declarations.h\"\n")
+endforeach()
+target_include_directories(ckpt-train-torch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
+
+add_executable(ckpt-train main.cc)
+target_link_libraries(ckpt-train PRIVATE ckpt-train-torch)
+set(module_folder ${CMAKE_INSTALL_LIBDIR}/ckpt)
+set_target_properties(ckpt-train PROPERTIES
+  BUILD_RPATH ${CMAKE_CURRENT_BINARY_DIR}
+  INSTALL_RPATH $ORIGIN/../${module_folder} INSTALL_RPATH_USE_LINK_PATH ON)
+
+if(TARGET LibTorch::cuda)
+  add_library(ckpt-train-cuda MODULE cuda/cuda.cc)
+  target_include_directories(ckpt-train-cuda PRIVATE .)
+  target_compile_definitions(ckpt-train-cuda PRIVATE ${distributed} USE_C10D_NCCL FMT_HEADER_ONLY)
+  target_link_libraries(ckpt-train-cuda PRIVATE LibTorch::cuda)
+  target_link_options(ckpt-train-cuda PRIVATE LINKER:--no-undefined)
+  set_target_properties(ckpt-train-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(ckpt-train ckpt-train-cuda)
+  install(TARGETS ckpt-train-cuda DESTINATION ${module_folder})
+endif()
+
+configure_file(export/ckpt_export.py ${PROJECT_BINARY_DIR}/bin/ckpt-export @ONLY)
+add_dependencies(ckpt-tools ckpt-train)
+install(TARGETS ckpt-train)
+install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/ckpt-export TYPE BIN)
+install(FILES ${PROJECT_SOURCE_DIR}/man/ckpt-train.1 ${PROJECT_SOURCE_DIR}/man/ckpt-export.1
+  DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

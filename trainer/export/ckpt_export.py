@@ -1,0 +1,250 @@
+#!/usr/bin/env python3
+"""Export a PyTorch model for ckpt-train, in training mode and in eval mode."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+# The build fills this in.
+VERSION = "@PROJECT_VERSION@"
+REFUSED, TROUBLE = 1, 2
+
+
+def fail(message: str, status: int = TROUBLE) -> NoReturn:
+    print(f"ckpt-export: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def gist(error: Exception) -> str:
+    return f"{type(error).__name__}: " + "\n  ".join(str(error).strip().splitlines()[:8])
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        fail(f"{message}\n  try ckpt-export --help")
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = Parser("ckpt-export", description=__doc__, epilog="The manual is ckpt-export(1).")
+    add = parser.add_argument
+    add("factory", metavar="MODULE:FUNCTION", help="returns a model, or (model, example inputs)")
+    add("arguments", metavar="ARG", nargs="*", help="VALUE or NAME=VALUE, for the function")
+    add("-o", "--output", metavar="OUT", type=Path, required=True, help="NAME.pt2")
+    add("-f", "--force", action="store_true", help="replace OUT and NAME.eval.pt2")
+    add("--input", metavar="SHAPE", type=numbers, help="one float sample, such as 3,224,224")
+    add(
+        "--dynamic",
+        metavar="[NAME:]DIMS",
+        action="append",
+        default=[],
+        help="dimensions that vary beside the batch, such as 2,3 or mask:1,2 (repeatable)",
+    )
+    add("--seed", metavar="N", type=int, default=0, help="for the initial weights (default: 0)")
+    add("--version", action="version", version=f"ckpt-export {VERSION}")
+    return parser.parse_intermixed_args()
+
+
+def literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def call_factory(factory: str, arguments: list[str]) -> Any:
+    module, _, function = factory.rpartition(":")
+    if not module:
+        fail(f"{factory}: it is not MODULE:FUNCTION")
+    sys.path.insert(0, os.getcwd())
+    if module.endswith(".py"):
+        sys.path.insert(0, str(Path(module).parent))
+        module = Path(module).stem
+    positional, named = [], {}
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if equals and name.isidentifier():
+            named[name] = literal(value)
+        else:
+            positional.append(literal(argument))
+    try:
+        make: Any = importlib.import_module(module)
+        for name in function.split("."):
+            make = getattr(make, name)
+    except (ImportError, AttributeError) as error:
+        fail(f"{factory}: {error}")
+    return make(*positional, **named)
+
+
+class Example:
+    """The inputs of one call, and which dimensions of their tensors vary."""
+
+    def __init__(self, model: Any, inputs: Any, dynamic: list[str]) -> None:
+        import inspect
+
+        import torch
+        from torch.utils import _pytree as pytree
+
+        if isinstance(inputs, torch.Tensor):
+            inputs = (inputs,)
+        is_named = hasattr(inputs, "keys")
+        self.call = ((), dict(inputs)) if is_named else (tuple(inputs), {})
+        by_name = inspect.signature(model.forward).bind(*self.call[0], **self.call[1]).arguments
+        paths = {
+            id(leaf): ".".join(str(getattr(key, "key", getattr(key, "idx", ""))) for key in path)
+            for path, leaf in pytree.tree_leaves_with_path(dict(by_name))
+        }
+        # One tensor given twice would be traced as one input.
+        leaves, self.tree = pytree.tree_flatten(self.call)
+        self.names = [paths.get(id(leaf), "") for leaf in leaves]
+        self.leaves = [leaf.clone() if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        self.dims = [{0} if getattr(leaf, "ndim", 0) else set() for leaf in leaves]
+        for option in dynamic:
+            self.add_dynamic(option)
+
+    def add_dynamic(self, option: str) -> None:
+        name, _, text = option.rpartition(":")
+        if not text.replace(",", "").isdigit():
+            fail(f"--dynamic {option}: it is not [NAME:]DIMS")
+        chosen = [
+            dims
+            for own, leaf, dims in zip(self.names, self.leaves, self.dims, strict=True)
+            if (not name or f".{own}".endswith(f".{name}"))
+            and getattr(leaf, "ndim", 0) > max(numbers(text))
+        ]
+        if not chosen:
+            fail(f"--dynamic {option}: none of {', '.join(self.names)} fits that")
+        for dims in chosen:
+            dims.update(numbers(text))
+
+    def resized(self, size_of: Callable[[int, int], int]) -> tuple[Any, Any]:
+        """The call with `size_of(dim, size)` for each dynamic size. Values are repeated, so that
+        token ids and labels stay valid."""
+        import torch
+
+        leaves = []
+        for leaf, dims in zip(self.leaves, self.dims, strict=True):
+            for dim in dims:
+                size = leaf.shape[dim]
+                indices = torch.arange(size_of(dim, size), device=leaf.device) % size
+                leaf = leaf.index_select(dim, indices)
+            leaves.append(leaf)
+        args, kwargs = self.tree.unflatten(leaves)
+        return args, kwargs
+
+    def traced(self) -> tuple[Any, Any]:
+        """Tracing takes a size of 1 as fixed."""
+        return self.resized(lambda _, size: max(size, 2))
+
+    def others(self) -> Iterator[tuple[Any, Any]]:
+        """A model may have a largest size, so the second choice is smaller."""
+        yield self.resized(lambda dim, size: size * 2 if dim else max(size, 2) + 1)
+        yield self.resized(lambda dim, size: max(size // 2, 2) if dim else max(size, 2) + 1)
+
+
+def export(model: Any, example: Example) -> Any:
+    import torch
+    from torch.utils import _pytree as pytree
+
+    args, kwargs = example.traced()
+    shapes = torch.export.ShapesCollection()
+    for leaf, dims in zip(pytree.tree_leaves((args, kwargs)), example.dims, strict=True):
+        if dims:
+            shapes[leaf] = dict.fromkeys(dims, torch.export.Dim.AUTO)
+    try:
+        return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+    except Exception as error:
+        fail(f"torch.export cannot trace the model: {gist(error)}", REFUSED)
+
+
+def outputs_of(model: Any, call: tuple[Any, Any]) -> list[Any]:
+    """Under one seed, and leaving the buffers as they were."""
+    import torch
+    from torch.utils import _pytree as pytree
+
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, call)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        try:
+            leaves = pytree.tree_leaves(model(*args, **kwargs))
+            return [leaf.clone() for leaf in leaves if torch.is_tensor(leaf)]
+        finally:
+            for buffer, before in buffers:
+                buffer.copy_(before)
+
+
+def check(program: Any, model: Any, example: Example) -> None:
+    """Tracing can freeze a size, or Python's random numbers, without a word."""
+    import torch
+
+    for call in example.others():
+        try:
+            expected = outputs_of(model, call)
+        except Exception as error:
+            complaint = f"the model itself fails at other sizes: {gist(error)}"
+            continue
+        try:
+            actual = outputs_of(program.module(), call)
+            precise = all(tensor.element_size() != 2 for tensor in expected)
+            tolerance = 1e-3 if precise else 5e-2
+            torch.testing.assert_close(
+                actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True
+            )
+            return
+        except Exception as error:
+            fail(f"at other sizes the export is not the model: {gist(error)}", REFUSED)
+    fail(complaint, REFUSED)
+
+
+def main() -> None:
+    options = parse_arguments()
+    output: Path = options.output
+    outputs = {True: output, False: output.with_suffix(".eval.pt2")}
+    if output.suffix != ".pt2" or not output.parent.is_dir():
+        fail(f"{output}: it must be NAME.pt2, in a folder that exists")
+    for path in outputs.values():
+        if path.exists() and not options.force:
+            fail(f"{path}: exists; -f replaces it")
+    try:
+        import torch
+    except ImportError as error:
+        fail(f"{sys.executable} has no PyTorch ({error}); activate the model's environment")
+
+    torch.manual_seed(options.seed)
+    made = call_factory(options.factory, options.arguments)
+    model, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if not isinstance(model, torch.nn.Module):
+        fail(f"{options.factory}: it gave a {type(model).__name__}, not a torch.nn.Module")
+    if options.input:
+        inputs = torch.randn(2, *options.input)
+    if inputs is None:
+        fail(
+            f"{options.factory}: it gave no example inputs; return (model, inputs), or use --input"
+        )
+    example = Example(model, inputs, options.dynamic)
+
+    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".ckpt-export-") as folder:
+        for training, path in outputs.items():
+            model.train(training)
+            program = export(model, example)
+            check(program, model, example)
+            torch.export.save(program, Path(folder, path.name))
+        for path in outputs.values():
+            Path(folder, path.name).replace(path)
+    print(f"wrote {outputs[True]} and {outputs[False]}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

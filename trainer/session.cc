@@ -1,0 +1,142 @@
+#include "session.h"
+
+#include <fmt/ranges.h>
+
+#include "ckpt/text.h"
+#include "core/fail.h"
+#include "program/shapes.h"
+
+namespace ckpt::train {
+namespace {
+
+constexpr std::int64_t kUsualBatch = 32;
+
+std::optional<Program> program_if_named(const std::filesystem::path& file, at::Device device) {
+  return file.empty() ? std::nullopt : std::optional<Program>(std::in_place, file, device);
+}
+
+void check_fit_to_validate(const Program& program, bool is_named_for_it) {
+  const Effects& effects = program.effects();
+  // A model may draw numbers by design, but only its author knows that.
+  if (effects.trains.empty() && (is_named_for_it || !effects.draws_masks)) return;
+  throw Error(
+      Fault::usage,
+      fmt::format("{}: it was exported in training mode, and validation would run {}",
+                  program.archive().file,
+                  effects.trains.empty() ? "its random masks" : effects.trains),
+      {"set model.eval_program to an export in eval mode; ckpt-export writes NAME.eval.pt2"});
+}
+
+std::unique_ptr<Task> task_for(Config& config, const Archive& program,
+                               const Archive& eval_program) {
+  DataConfig& data = config.data;
+  if (!data.batch_size) data.batch_size = nearest_batch(program, kUsualBatch);
+  if (!data.val_batch_size) data.val_batch_size = nearest_batch(eval_program, *data.batch_size);
+  std::unique_ptr<Task> task =
+      (config.task == "loss" ? loss_task : classification_task)(config, program, eval_program);
+
+  std::vector<std::string> metrics = task->val ? task->metric_names() : std::vector<std::string>();
+  metrics.emplace_back("train_loss");
+  std::string& best = config.train.best_metric;
+  if (best.empty()) best = metrics.front();
+  if (std::ranges::count(metrics, best) == 0) {
+    fail(Fault::usage, "{}: train.best_metric must be one of {}, not {}", config.file,
+         fmt::join(metrics, ", "), best);
+  }
+  return task;
+}
+
+Sampler sampler_for(const Config& config, const Program& program, const Task& task,
+                    const Group& group) {
+  Sampler sampler{task.train->size(),
+                  *config.data.batch_size,
+                  group.rank(),
+                  group.size(),
+                  config.train.accumulate,
+                  config.data.shuffle,
+                  static_cast<std::uint64_t>(config.train.seed)};
+  const auto cannot_take = [&](std::int64_t size) {
+    return !accepts_batch(program.archive(), size) ||
+           (size == 1 && program.effects().needs_two_samples);
+  };
+  sampler.drops_tail =
+      config.data.drop_last || std::ranges::any_of(sampler.tail_batch_sizes(), cannot_take);
+  return sampler;
+}
+
+void check_ranks_agree(const Identity& identity, Group& group) {
+  std::string own;
+  for (const auto& [key, value] : identity) own += fmt::format("\n{}={}\n", key, printable(value));
+  const std::string first = group.broadcast(own);
+  for (const auto& [key, value] : identity) {
+    if (first.find(fmt::format("\n{}={}\n", key, printable(value))) == std::string::npos) {
+      fail(Fault::usage, "rank {} differs from rank 0 in {}", group.rank(), key);
+    }
+  }
+}
+
+}  // namespace
+
+Session::Session(const Options& options, Config given, const Placement& placement)
+    : options(options),
+      placement(placement),
+      config(std::move(given)),
+      device(options.device, options.threads, placement, config.train),
+      group(placement, device),
+      reporter(placement.rank == 0, options.json),
+      folder(options.output_dir),
+      program(config.model.program, device.id()),
+      eval_program(program_if_named(config.model.eval_program, device.id())),
+      task(task_for(config, program.archive(), validation_program().archive())),
+      sampler(sampler_for(config, program, *task, group)),
+      schedule{config.schedule, config.train.epochs, sampler.epoch_steps()},
+      model(program, config, device.id()),
+      ema(options.eval_only ? TrainConfig() : config.train, model),
+      identity(identity_of(config)) {
+  if (task->val) {
+    check_fit_to_validate(validation_program(), eval_program.has_value());
+    model.bind(validation_program(), model.tensors());
+  } else if (options.eval_only) {
+    fail(Fault::usage, "{}: --eval-only needs data.val", config.file);
+  }
+  if (!options.eval_only) {
+    if (sampler.epoch_samples() == 0) {
+      fail(Fault::usage, "{}: its {} do not fill one batch of {} on {}", config.data.train.string(),
+           counted(sampler.dataset_size, "sample"), sampler.batch_size,
+           counted(group.size(), "rank"));
+    }
+    optimizer.emplace(config, model, device.id());
+  }
+  identity.insert({{"model.program", program.archive().digest},
+                   {"data.train", task->train->digest()},
+                   {"data.val", task->val ? task->val->digest() : "null"},
+                   {"ranks", std::to_string(group.size())},
+                   {"device", c10::DeviceTypeName(device.id().type(), true)}});
+  check_ranks_agree(identity, group);
+}
+
+double Session::lr_factor() const {
+  return schedule.factor(progress.epoch * sampler.epoch_steps() +
+                         sampler.steps_for(progress.samples));
+}
+
+void Session::introduce() {
+  std::int64_t trained = 0;
+  for (const at::Tensor& tensor : model.trained()) trained += tensor.numel();
+  reporter.say(fmt::format(
+      "training {} on {}, {}: {} of {} in each of {}", counted(trained, "parameter"),
+      device.id().str(), counted(group.size(), "rank"), counted(sampler.epoch_steps(), "step"),
+      counted(sampler.step_samples(), "sample"), counted(config.train.epochs, "epoch")));
+  if (sampler.drops_tail && sampler.tail() > 0 && !config.data.drop_last) {
+    reporter.warn(fmt::format(
+        "each epoch leaves out its last {}, since the program cannot take so small a batch",
+        counted(sampler.tail(), "sample")));
+  }
+  task->introduce(reporter);
+  reporter.file("config.json", resolved_text(config));
+  reporter.file("command.txt", options.command + "\n");
+  reporter.file("model_summary.txt", model.summary());
+  reporter.log("command: " + options.command);
+}
+
+}  // namespace ckpt::train
