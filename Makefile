@@ -73,9 +73,11 @@ lint: with-torch
 	$(PYTHON) -m mypy
 	printf '%s\n' $(filter %.cc,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p $(BUILD)
 
-bench: tools $(VENV)/tests.installed $(VENV)/bench.installed
+bench: with-torch $(VENV)/bench.installed
 	@scripts/install-packages xxhash time
+	$(MAKE) --no-print-directory tools
 	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
+	$(PYTHON) bench/train.py --data $(BUILD)/bench-data $(ONLY)
 
 install: tools
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -2,6 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(ckpt-cli STATIC ${support_sources})
+set_target_properties(ckpt-cli PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(ckpt-cli PUBLIC .)
 target_compile_definitions(ckpt-cli PRIVATE CKPT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ckpt-cli PUBLIC ckpt fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)

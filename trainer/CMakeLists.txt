@@ -4,6 +4,8 @@ pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(spng REQUIRED IMPORTED_TARGET spng)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
 # What needs no LibTorch, and so compiles and is tested quickly.
 add_library(ckpt-train-core STATIC
   fingerprint.cc metrics.cc
@@ -39,12 +41,20 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
 endforeach()
 target_include_directories(ckpt-train-torch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 
-add_executable(ckpt-train main.cc)
-target_link_libraries(ckpt-train PRIVATE ckpt-train-torch)
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/ckpt)
+add_library(ckpt-train-module MODULE command_line.cc)
+target_link_libraries(ckpt-train-module PRIVATE ckpt-train-torch)
+# Our copies of inline functions must not stand in for LibTorch's.
+target_link_options(ckpt-train-module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+set_target_properties(ckpt-train-module PROPERTIES OUTPUT_NAME ckpt-train
+  BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ckpt-train-module DESTINATION ${module_folder})
+
+add_executable(ckpt-train main.cc)
+target_link_libraries(ckpt-train PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(ckpt-train PROPERTIES
-  BUILD_RPATH ${CMAKE_CURRENT_BINARY_DIR}
-  INSTALL_RPATH $ORIGIN/../${module_folder} INSTALL_RPATH_USE_LINK_PATH ON)
+  BUILD_RPATH ${CMAKE_CURRENT_BINARY_DIR} INSTALL_RPATH $ORIGIN/../${module_folder})
+add_dependencies(ckpt-train ckpt-train-module)
 
 if(TARGET LibTorch::cuda)
   add_library(ckpt-train-cuda MODULE cuda/cuda.cc)

@@ -86,17 +86,18 @@ bool train(Session& session) {
     std::optional<Metrics> validation;
     if (train_epoch(session, step, saver)) validation = evaluates ? evaluate(session) : Metrics();
     if (!validation) {
-      saver.save();
-      break;
+      saver.save_and_wait();
+      return false;
     }
     const bool is_best = close_epoch(session, *validation, began);
-    if (is_best || is_last || is_due(progress.epoch, config.save_every_epochs) ||
-        is_due(progress.global_step, config.save_every_steps)) {
+    if (is_last) {
+      saver.save_and_wait(is_best);
+    } else if (is_best || is_due(progress.epoch, config.save_every_epochs) ||
+               is_due(progress.global_step, config.save_every_steps)) {
       saver.save(is_best);
     }
   }
-  saver.finish();
-  return progress.epoch >= config.epochs;
+  return true;
 }
 
 std::optional<Metrics> evaluate(Session& session) {

@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <ATen/Parallel.h>
 #include <fmt/ranges.h>
 
 #include "ckpt/text.h"
@@ -36,7 +37,7 @@ std::unique_ptr<Task> task_for(Config& config, const Archive& program,
       (config.task == "loss" ? loss_task : classification_task)(config, program, eval_program);
 
   std::vector<std::string> metrics = task->val ? task->metric_names() : std::vector<std::string>();
-  metrics.emplace_back("train_loss");
+  metrics.insert(metrics.end(), {"train_loss", "none"});
   std::string& best = config.train.best_metric;
   if (best.empty()) best = metrics.front();
   if (std::ranges::count(metrics, best) == 0) {
@@ -62,6 +63,30 @@ Sampler sampler_for(const Config& config, const Program& program, const Task& ta
   sampler.drops_tail =
       config.data.drop_last || std::ranges::any_of(sampler.tail_batch_sizes(), cannot_take);
   return sampler;
+}
+
+/// Threads that share a small tensor mostly wait for each other, and far longer on a busy machine.
+/// The count changes the rounding, so it follows from sizes and never from timing.
+void limit_threads(const Archive& program, const Dataset& data, std::int64_t batch_size) {
+  constexpr double kElementsForAThread = 8192;
+  const Sample first;
+  const Tensors sample = data.load({&first, 1}, {}).tensors;
+  const Port& input = program.inputs.front();
+  const at::Tensor* given = find_named(sample, input.name);
+  if (given == nullptr) return;
+  const auto elements = [](const Shape& shape) {
+    return static_cast<double>(element_count(shape).value_or(0));
+  };
+  double weights = 0;
+  double all = 0;
+  for (const StoredWeight& weight : program.weights) weights += elements(weight.tensor.shape);
+  for (const auto& value : program.graph.example_shapes) all += elements(value.second);
+  const double growth =
+      static_cast<double>(given->numel() * batch_size) / std::max(1.0, elements(input.example));
+  const double mean =
+      (weights + (all - weights) * growth) / static_cast<double>(program.graph.nodes.size() + 1);
+  at::set_num_threads(static_cast<int>(
+      std::clamp<double>(mean / kElementsForAThread + 1, 1, at::get_num_threads())));
 }
 
 void check_ranks_agree(const Identity& identity, Group& group) {
@@ -106,6 +131,9 @@ Session::Session(const Options& options, Config given, const Placement& placemen
            counted(group.size(), "rank"));
     }
     optimizer.emplace(config, model, device.id());
+    if (options.threads == 0 && !options.dry_run) {
+      limit_threads(program.archive(), *task->train, sampler.batch_size);
+    }
   }
   identity.insert({{"model.program", program.archive().digest},
                    {"data.train", task->train->digest()},
@@ -125,7 +153,8 @@ void Session::introduce() {
   for (const at::Tensor& tensor : model.trained()) trained += tensor.numel();
   reporter.say(fmt::format(
       "training {} on {}, {}: {} of {} in each of {}", counted(trained, "parameter"),
-      device.id().str(), counted(group.size(), "rank"), counted(sampler.epoch_steps(), "step"),
+      device.cuda() != nullptr ? device.id().str() : counted(at::get_num_threads(), "CPU thread"),
+      counted(group.size(), "rank"), counted(sampler.epoch_steps(), "step"),
       counted(sampler.step_samples(), "sample"), counted(config.train.epochs, "epoch")));
   if (sampler.drops_tail && sampler.tail() > 0 && !config.data.drop_last) {
     reporter.warn(fmt::format(

@@ -1,13 +1,25 @@
-"""State dicts for the tests."""
+"""Models and state dicts for the tests."""
 
 from collections import OrderedDict
 
+from pathlib import Path
+
+import huggingface_hub
+import pytest
 import torch
 from torch import nn
 
 from tools import TESTDATA
 
 DEIM_PREFIX = "backbone.dinov3._model."
+
+
+def download(model):
+    try:
+        files = ["config.json", "model.safetensors"]
+        return Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
+    except OSError as error:
+        pytest.skip(f"{model} cannot be downloaded: {error}")
 
 
 def backbone(blocks=2, width=4):

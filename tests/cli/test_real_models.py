@@ -3,22 +3,14 @@
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
 import transformers
 from timm.layers import resample_abs_pos_embed
+from models import download
 
 from tools import run
-
-
-def download(model):
-    try:
-        files = ["config.json", "model.safetensors"]
-        return Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
-    except OSError as error:
-        pytest.skip(f"{model} cannot be downloaded: {error}")
 
 
 def test_resnet_into_detr():

@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -38,6 +40,18 @@ def on_terminal(arguments, **environment):
                 shown += piece
     os.close(ours)
     return shown.decode()
+
+
+def run_the_examples_of(tool):
+    page = (ROOT / "man" / f"ckpt-{tool}.1").read_text().partition(".SH EXAMPLES")[2]
+    for escape, text in ((r"\-", "-"), (r"\(aq", "'"), (r"\(ha", "^"), (r"\e", "\\")):
+        page = page.replace(escape, text)
+    examples = re.findall(r"^ckpt-.*", page, re.MULTILINE)
+    assert examples
+    for example in examples:
+        path = {"PATH": f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        done = subprocess.run(example, shell=True, env=path, capture_output=True, text=True)
+        assert done.returncode == (1 if tool == "diff" else 0), f"{example}: {done.stderr}"
 
 
 def records(tool, *args, **options):

@@ -94,7 +94,7 @@ def test_bad_options():
     for options, complaint in (
         (["-u", "train.epoch=2"], "-u train.epoch=2: unknown key"),
         (["-u", "train.epochs"], "not KEY=VALUE"),
-        (["-u", "train.best_metric=top1"], "must be one of train_loss"),
+        (["-u", "train.best_metric=top1"], "must be one of train_loss, none"),
         (["--nnodes", 2], "--master-addr"),
         (["--dry-run", "--profile"], "only one of"),
         (["--eval-only"], "needs data.val"),

@@ -168,43 +168,66 @@ def export(model: Any, example: Example) -> Any:
         fail(f"torch.export cannot trace the model: {gist(error)}", REFUSED)
 
 
-def outputs_of(model: Any, call: tuple[Any, Any]) -> list[Any]:
-    """Under one seed, and leaving the buffers as they were."""
+def results_of(run: Any, model: Any, call: tuple[Any, Any]) -> dict[str, Any]:
+    """The outputs of `run`, which has the model's weights, and in training mode their gradients.
+    It works under one seed, and leaves the buffers as they were."""
     import torch
     from torch.utils import _pytree as pytree
 
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, call)
     torch.manual_seed(0)
-    with torch.no_grad():
-        try:
-            leaves = pytree.tree_leaves(model(*args, **kwargs))
-            return [leaf.clone() for leaf in leaves if torch.is_tensor(leaf)]
-        finally:
-            for buffer, before in buffers:
-                buffer.copy_(before)
+    try:
+        with torch.set_grad_enabled(model.training):
+            outputs = list(filter(torch.is_tensor, pytree.tree_leaves(run(*args, **kwargs))))
+        results = {f"output {i}": output.detach().clone() for i, output in enumerate(outputs)}
+        if roots := [output for output in outputs if output.requires_grad and trained]:
+            directions = [torch.rand_like(root) for root in roots]
+            gradients = torch.autograd.grad(
+                roots, list(trained.values()), directions, materialize_grads=True
+            )
+            for name, gradient in zip(trained, gradients, strict=True):
+                results[f"the gradient of {name}"] = gradient.to_dense()
+        return results
+    finally:
+        for buffer, before in buffers:
+            buffer.detach().copy_(before)
+
+
+def first_difference(actual: dict[str, Any], expected: dict[str, Any]) -> str | None:
+    def length(tensor: Any) -> float:
+        return float(tensor.double().nan_to_num(0, 0, 0).norm())
+
+    # A gradient that should be 0 is rounding noise, so each is judged beside the largest too.
+    gradients = [length(tensor) for name, tensor in expected.items() if "gradient" in name]
+    for name, theirs in expected.items():
+        ours = actual.get(name)
+        if ours is None or ours.shape != theirs.shape:
+            return name
+        scale = length(theirs) + (max(gradients) / 100 if "gradient" in name else 0)
+        tolerance = 5e-2 if theirs.element_size() == 2 else 2e-3
+        if length(ours.double() - theirs.double()) > tolerance * scale:
+            return name
+    return None
 
 
 def check(program: Any, model: Any, example: Example) -> None:
-    """Tracing can freeze a size, or Python's random numbers, without a word."""
-    import torch
-
+    """Tracing can freeze a size, or drop a hand-written backward pass, without a word."""
     for call in example.others():
         try:
-            expected = outputs_of(model, call)
+            expected = results_of(model, model, call)
         except Exception as error:
             complaint = f"the model itself fails at other sizes: {gist(error)}"
             continue
         try:
-            actual = outputs_of(program.module(), call)
-            precise = all(tensor.element_size() != 2 for tensor in expected)
-            tolerance = 1e-3 if precise else 5e-2
-            torch.testing.assert_close(
-                actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True
-            )
-            return
+            difference = first_difference(results_of(program.module(), model, call), expected)
         except Exception as error:
-            fail(f"at other sizes the export is not the model: {gist(error)}", REFUSED)
+            fail(f"the export is not the model at other sizes: {gist(error)}", REFUSED)
+        if difference is None:
+            return
+        hint = "tracing freezes Python's numbers, and drops hooks and custom backward passes"
+        fail(f"the export is not the model: {difference} differs\n  {hint}", REFUSED)
     fail(complaint, REFUSED)
 
 

@@ -21,9 +21,15 @@ void check_finite(const NamedTensors& named, bool allows_inf, std::int64_t step)
 
 }  // namespace
 
-void Saver::save(bool is_best) {
+void Saver::save_and_wait(bool is_best) {
+  begin(is_best, false);
   finish();
-  Snapshot snapshot = take_snapshot(session_);
+}
+
+void Saver::begin(bool is_best, bool goes_on) {
+  const auto began = std::chrono::steady_clock::now();
+  finish();
+  Snapshot snapshot = take_snapshot(session_, goes_on);
   if (session_.group.rank() > 0) return;
   auto write = [this, is_best, factor = session_.lr_factor()](Snapshot snapshot) {
     const std::int64_t step = snapshot.run.progress.global_step;
@@ -33,6 +39,10 @@ void Saver::save(bool is_best) {
                           is_best, session_.config.train.keep);
   };
   writing_ = std::async(std::launch::async, write, std::move(snapshot));
+  if (!goes_on) return;
+  const std::chrono::duration<double> stall = std::chrono::steady_clock::now() - began;
+  session_.reporter.log(fmt::format("saving step {}; training waited {:.4f} s",
+                                    session_.progress.global_step, stall.count()));
 }
 
 void Saver::check() {

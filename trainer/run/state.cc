@@ -13,26 +13,24 @@
 namespace ckpt::train {
 namespace {
 
-/// The copy is whole once the device has been waited for.
-at::Tensor host_copy(const at::Tensor& tensor, const Device& device) {
-  return at::empty_strided(tensor.sizes(), tensor.strides(),
-                           device.host_options().dtype(tensor.dtype()))
-      .copy_(tensor.detach(), /*non_blocking=*/true);
+/// A copy is whole once the device has been waited for.
+Tensor on_host(const at::Tensor& tensor, const Device& device, bool will_change) {
+  if (!will_change && tensor.is_cpu()) return from_aten({tensor}).front();
+  const at::Tensor copy = at::empty_strided(tensor.sizes(), tensor.strides(),
+                                            device.host_options().dtype(tensor.dtype()));
+  return from_aten({copy.copy_(tensor.detach(), /*non_blocking=*/true)}).front();
 }
 
-Tensor lazy(const at::Tensor& tensor) { return from_aten({tensor}).front(); }
-
-void snapshot_weights(const Session& session, Snapshot& snapshot) {
+void snapshot_weights(const Session& session, bool goes_on, Snapshot& snapshot) {
   const std::vector<Weight>& weights = session.model.weights();
   std::vector<std::pair<Tensor, Tensor>> copies(weights.size());
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const Weight& weight = weights[i];
     if (!weight.is_in_state_dict() && !weight.changes()) continue;
     auto& [model, ema] = copies[i];
-    const bool can_be_lent = !weight.changes() && weight.tensor.is_cpu();
-    model = lazy(can_be_lent ? weight.tensor : host_copy(weight.tensor, session.device));
+    model = on_host(weight.tensor, session.device, goes_on && weight.changes());
     const at::Tensor& averaged = session.ema.tensors()[i];
-    ema = averaged.is_same(weight.tensor) ? model : lazy(host_copy(averaged, session.device));
+    ema = averaged.is_same(weight.tensor) ? model : on_host(averaged, session.device, goes_on);
     if (weight.changes()) {
       (weight.is_parameter() ? snapshot.trained : snapshot.buffers)
           .emplace_back(weight.names[0], model);
@@ -47,14 +45,14 @@ void snapshot_weights(const Session& session, Snapshot& snapshot) {
   }
 }
 
-void snapshot_optimizer(const Session& session, Snapshot& snapshot) {
+void snapshot_optimizer(const Session& session, bool goes_on, Snapshot& snapshot) {
   const Optimizer& optimizer = *session.optimizer;
   for (const Optimizer::Group& group : optimizer.groups()) {
     SavedGroup saved{group.lr, group.weight_decay};
     for (const auto& [weight, state] : group.parameters) {
       saved.parameters.push_back({weight->names.front()});
       for (std::size_t i = 0; i < state.size(); ++i) {
-        const Tensor copy = lazy(host_copy(state[i], session.device));
+        const Tensor copy = on_host(state[i], session.device, goes_on);
         saved.parameters.back().state.emplace_back(optimizer.slots()[i], copy);
         snapshot.trained.emplace_back(
             fmt::format("{} of {}", optimizer.slots()[i], weight->names[0]), copy);
@@ -131,12 +129,12 @@ void restore_optimizer(const Session& session, const SavedRun& run, Loads& loads
 
 }  // namespace
 
-Snapshot take_snapshot(Session& session) {
+Snapshot take_snapshot(Session& session, bool goes_on) {
   Snapshot snapshot{{.identity = session.identity, .progress = session.progress}};
   snapshot.run.random_states = session.group.all_gather(session.device.random_state());
   if (session.group.rank() > 0) return snapshot;
-  snapshot_weights(session, snapshot);
-  snapshot_optimizer(session, snapshot);
+  snapshot_weights(session, goes_on, snapshot);
+  snapshot_optimizer(session, goes_on, snapshot);
   session.device.synchronize();
   return snapshot;
 }

@@ -13,8 +13,9 @@ struct Snapshot {
   NamedTensors buffers;
 };
 
-/// Every rank calls it. Rank 0 gets copies of all that training changes.
-Snapshot take_snapshot(Session& session);
+/// Every rank calls it, and rank 0 gets the tensors: copies of those that change, if training
+/// `goes_on` or they are on a GPU.
+Snapshot take_snapshot(Session& session, bool goes_on);
 
 /// Loads all but the random states, on this rank alone.
 void restore(Session& session, SavedRun& run);
