@@ -63,9 +63,14 @@ def prepare(job: Job) -> None:
     program = f"{job.model}_{size}.pt2"
     if not Path(program).exists():
         export = [sys.executable, str(shutil.which("ckpt-export")), "-o", program]
-        subprocess.run([*export, f"{HERE}/train_models.py:to_export", job.model, str(size)], check=True)
+        subprocess.run(
+            [*export, f"{HERE}/train_models.py:to_export", job.model, str(size)], check=True
+        )
     samples = job.batch * job.steps
-    data: dict[str, object] = {"train": f"{job.model}_{samples}.safetensors", "batch_size": job.batch}
+    data: dict[str, object] = {
+        "train": f"{job.model}_{samples}.safetensors",
+        "batch_size": job.batch,
+    }
     if job.photos:
         data["train"] = f"photos_{samples}_{job.photos[0]}_{job.photos[1]}"
         data |= {"image_size": size, "crop_scale": [0.25, 1], "flip": True}
@@ -129,11 +134,17 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run only the jobs whose names have one")
     arguments = parser.parse_args()
     words = arguments.words
-    jobs = [job for job in JOBS[arguments.device] if any(w in f"train {job.name}" for w in words or [""])]
+    jobs = [
+        job
+        for job in JOBS[arguments.device]
+        if any(w in f"train {job.name}" for w in words or [""])
+    ]
     (arguments.data / "train").mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.data / "train")
     if jobs:
-        print("\n| job | ckpt-train | plain Python | tuned Python | target |\n|---|---|---|---|---|")
+        print(
+            "\n| job | ckpt-train | plain Python | tuned Python | target |\n|---|---|---|---|---|"
+        )
     for job in jobs:
         print(report(job, arguments.device, arguments.repeats), flush=True)
 

@@ -1,4 +1,4 @@
-"""The models of the training benchmarks. As a program, it writes the data that its argument names."""
+"""The training benchmarks' models. As a program, it writes the data that its argument names."""
 
 import sys
 from collections.abc import Callable

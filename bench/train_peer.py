@@ -61,7 +61,9 @@ def main(config: dict[str, Any], name: str, device: str, is_tuned: bool) -> None
     torch.backends.cuda.matmul.allow_tf32 = device == "cuda"
     layout = torch.channels_last if train["channels_last"] else torch.preserve_format
     loader: Iterable[Any] = (
-        photos(data, device, is_tuned) if takes_images else Batches(data["train"], data["batch_size"])
+        photos(data, device, is_tuned)
+        if takes_images
+        else Batches(data["train"], data["batch_size"])
     )
     model = build(name, takes_images).to(device, memory_format=layout)
     ema = copy.deepcopy(model)
@@ -92,7 +94,9 @@ def main(config: dict[str, Any], name: str, device: str, is_tuned: bool) -> None
             y = y.to(device, non_blocking=True)
             optimizer.zero_grad()
             with torch.autocast(device, torch.bfloat16, enabled=train["amp"] == "bfloat16"):
-                loss = torch.nn.functional.cross_entropy(model(x), y) if takes_images else model(x, y)
+                loss = (
+                    torch.nn.functional.cross_entropy(model(x), y) if takes_images else model(x, y)
+                )
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, train["clip_norm"], foreach=is_tuned or None)
             optimizer.step()
@@ -116,4 +120,6 @@ def main(config: dict[str, Any], name: str, device: str, is_tuned: bool) -> None
 
 
 if __name__ == "__main__":
-    main(json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], sys.argv[3], sys.argv[4] == "tuned")
+    main(
+        json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], sys.argv[3], sys.argv[4] == "tuned"
+    )

@@ -42,12 +42,13 @@ endforeach()
 target_include_directories(ckpt-train-torch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/ckpt)
+cmake_path(GET LibTorch_CPU_LIBRARY PARENT_PATH torch_folder)
 add_library(ckpt-train-module MODULE command_line.cc)
 target_link_libraries(ckpt-train-module PRIVATE ckpt-train-torch)
 # Our copies of inline functions must not stand in for LibTorch's.
 target_link_options(ckpt-train-module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 set_target_properties(ckpt-train-module PROPERTIES OUTPUT_NAME ckpt-train
-  BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  BUILD_RPATH $ORIGIN INSTALL_RPATH "$ORIGIN;${torch_folder}")
 install(TARGETS ckpt-train-module DESTINATION ${module_folder})
 
 add_executable(ckpt-train main.cc)
@@ -62,7 +63,7 @@ if(TARGET LibTorch::cuda)
   target_compile_definitions(ckpt-train-cuda PRIVATE ${distributed} USE_C10D_NCCL FMT_HEADER_ONLY)
   target_link_libraries(ckpt-train-cuda PRIVATE LibTorch::cuda)
   target_link_options(ckpt-train-cuda PRIVATE LINKER:--no-undefined)
-  set_target_properties(ckpt-train-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(ckpt-train-cuda PROPERTIES INSTALL_RPATH ${torch_folder})
   add_dependencies(ckpt-train ckpt-train-cuda)
   install(TARGETS ckpt-train-cuda DESTINATION ${module_folder})
 endif()

@@ -1,7 +1,6 @@
 """Models and state dicts for the tests."""
 
 from collections import OrderedDict
-
 from pathlib import Path
 
 import huggingface_hub

@@ -3,12 +3,11 @@
 import shutil
 from pathlib import Path
 
-import pytest
 import safetensors.torch
 import torch
 import transformers
-from timm.layers import resample_abs_pos_embed
 from models import download
+from timm.layers import resample_abs_pos_embed
 
 from tools import run
 

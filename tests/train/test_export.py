@@ -76,7 +76,12 @@ def test_both_graphs_take_other_sizes():
 
 @pytest.mark.parametrize(
     ("kind", "complaint"),
-    [("Frozen", "is not the model"), ("Random", "output 0 differs"), ("Adversarial", "the gradient of"), ("Branching", "cannot trace")],
+    [
+        ("Frozen", "is not the model"),
+        ("Random", "output 0 differs"),
+        ("Adversarial", "the gradient of"),
+        ("Branching", "cannot trace"),
+    ],
 )
 def test_an_export_that_is_not_the_model_is_refused(kind, complaint):
     Path("factories.py").write_text(FACTORIES)
@@ -102,23 +107,30 @@ def test_resnet18_learns_digits():
         folder = Path("val" if i % 5 == 0 else "train", str(label))
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray((pixels * 255 / 16).astype(np.uint8)).save(folder / f"{i}.png")
-    export("timm:create_model", "resnet18", "num_classes=10", "--input", "3,64,64", "-o", "model.pt2")
+    export(
+        "timm:create_model", "resnet18", "num_classes=10", "--input", "3,32,32", "-o", "model.pt2"
+    )
     new_head = ("--select", "fc.*", 0, "0", "--pad", "fc.*", 0, 10)
     run("edit", pretrained / "model.safetensors", *new_head, "-o", "init.pth")
     configure(
         task="classification",
         model={"eval_program": "model.eval.pt2"},
         data={"train": "train", "val": "val", "batch_size": 32, "shuffle": True},
-        schedule={"name": "cosine", "warmup_steps": 10},
-        train={"epochs": 2, "eval_every": 2},
+        optimizer={"lr": 3e-3},
+        schedule={"name": "cosine", "warmup_steps": 20},
+        train={"epochs": 4, "eval_every": 4, "save_every_epochs": 4},
     )
     assert "122 of 122 tensors" in train("-t", "init.pth").stderr
     assert metrics()[-1]["top1"] >= 0.97
 
     run("convert", "out/best.pth", "-o", "digits.safetensors")
     model = timm.create_model("resnet18", num_classes=10, checkpoint_path="digits.safetensors")
-    normalize = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
-    prepare = transforms.Compose([transforms.Resize(64), transforms.ToTensor(), normalize])
-    images, labels = next(iter(torch.utils.data.DataLoader(datasets.ImageFolder("val", prepare), 360)))
+    normalize = transforms.Normalize(
+        timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    )
+    prepare = transforms.Compose([transforms.Resize(32), transforms.ToTensor(), normalize])
+    images, labels = next(
+        iter(torch.utils.data.DataLoader(datasets.ImageFolder("val", prepare), 360))
+    )
     with torch.no_grad():
         assert (model.eval()(images).argmax(1) == labels).float().mean() >= 0.97

@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ from runs import (
 from safetensors.torch import save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tools import command, on_terminal, run
+from tools import BIN, command, on_terminal, run
 
 
 def test_the_files_of_a_run():
@@ -116,3 +117,10 @@ def test_a_failed_save_fails_the_run():
 
 def limit_files_to_8_kb():
     resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+
+
+def test_an_installed_trainer_runs():
+    set_up()
+    subprocess.run(["cmake", "--install", BIN.parent, "--prefix", "usr"], check=True)
+    subprocess.run(["usr/bin/ckpt-train", *arguments()], check=True)
+    assert saved()["epoch"] == 1

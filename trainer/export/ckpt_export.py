@@ -223,7 +223,8 @@ def check(program: Any, model: Any, example: Example) -> None:
         try:
             difference = first_difference(results_of(program.module(), model, call), expected)
         except Exception as error:
-            fail(f"the export is not the model at other sizes: {gist(error)}", REFUSED)
+            hint = "tracing freezes len() and int() of a size, and any size that shrinks to 1"
+            fail(f"the export is not the model at other sizes: {gist(error)}\n  {hint}", REFUSED)
         if difference is None:
             return
         hint = "tracing freezes Python's numbers, and drops hooks and custom backward passes"
