@@ -23,7 +23,7 @@ target_link_libraries(ckpt-train-core PUBLIC ckpt-cli
   PRIVATE JPEG::JPEG PkgConfig::isal PkgConfig::spng PkgConfig::yaml)
 
 add_library(ckpt-train-torch STATIC
-  device.cc loop.cc model.cc profile.cc rank.cc session.cc step.cc
+  device.cc evaluate.cc loop.cc model.cc profile.cc rank.cc session.cc step.cc
   data/loader.cc
   distributed/group.cc distributed/replicas.cc
   optim/ema.cc optim/optimizer.cc

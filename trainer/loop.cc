@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "autocast.h"
 #include "core/fail.h"
 #include "data/loader.h"
+#include "evaluate.h"
 #include "run/saver.h"
 #include "step.h"
 
@@ -41,14 +41,14 @@ bool train_epoch(Session& session, Step& step, Saver& saver) {
   return !stops;
 }
 
-/// Notes the metric if it is the best so far. Of a loss less is better, and of the rest more.
-bool improves(const Metrics& metrics, const std::string& name, Metrics& best) {
-  const double* value = find_named(metrics, name);
-  const double* before = find_named(best, name);
-  const bool is_loss = name.starts_with("val_") || name.starts_with("train_");
+/// Notes the metric if it is the best so far.
+bool improves(const Metrics& metrics, const TrainConfig& config, Metrics& best) {
+  const double* value = find_named(metrics, config.best_metric);
+  const double* before = find_named(best, config.best_metric);
   if (value == nullptr || !std::isfinite(*value)) return false;
-  if (before != nullptr && (is_loss ? *value >= *before : *value <= *before)) return false;
-  best = {{name, *value}};
+  if (before != nullptr && (config.best_mode == "min" ? *value >= *before : *value <= *before))
+    return false;
+  best = {{config.best_metric, *value}};
   return true;
 }
 
@@ -68,7 +68,12 @@ bool close_epoch(Session& session, const Metrics& validation, Clock::time_point 
                       session.optimizer->groups().front().lr * session.schedule.factor(last_step));
   record.emplace_back("seconds", std::chrono::duration<double>(Clock::now() - began).count());
   session.reporter.record(record);
-  return improves(figures, session.config.train.best_metric, progress.best);
+  if (const double* value = find_named(figures, session.config.train.best_metric);
+      value != nullptr && !std::isfinite(*value)) {
+    session.reporter.warn(session.config.train.best_metric +
+                          " is not finite, so this epoch cannot be the best");
+  }
+  return improves(figures, session.config.train, progress.best);
 }
 
 }  // namespace
@@ -98,39 +103,6 @@ bool train(Session& session) {
     }
   }
   return true;
-}
-
-std::optional<Metrics> evaluate(Session& session) {
-  const at::NoGradGuard no_grad;
-  const Device& device = session.device;
-  const Program& program = session.validation_program();
-  const bool takes_ema = session.config.train.eval_weights == "ema";
-  Forward forward =
-      session.model.bind(program, takes_ema ? session.ema.tensors() : session.model.tensors());
-  for (std::size_t i = 0; i < forward.weights.size(); ++i) {
-    if (program.writes(program.archive().weights[i]))
-      forward.weights[i] = forward.weights[i].clone();
-  }
-  // A model that draws noise gets the same each time, and training gets its own sequence back.
-  const std::string random_state = device.random_state();
-  device.seed(session.group.rank());
-
-  const Dataset& data = *session.task->val;
-  const Sampler sampler{data.size(), *session.config.data.val_batch_size, session.group.rank(),
-                        session.group.size()};
-  const Shard shard = sampler.shard(0);
-  Loader loader(data, shard, device, session.config.data.workers);
-  const std::unique_ptr<Evaluation> evaluation = session.task->evaluation();
-  session.reporter.begin({"validation", 0, shard.batches(), sampler.step_samples()});
-  std::int64_t done = 0;
-  while (done < shard.batches() && stop_signal() == 0) {
-    const Autocast autocast(device.id().type(), device.autocast_dtype());
-    evaluation->add(forward, loader.take(1).front());
-    session.reporter.advance(++done);
-  }
-  device.set_random_state(random_state);
-  if (session.group.any(done < shard.batches())) return std::nullopt;
-  return evaluation->finish(session.group, session.reporter);
 }
 
 }  // namespace ckpt::train

@@ -66,10 +66,18 @@ Model::Model(const Program& program, const Config& config, at::Device device)
   check_globs(config.model.freeze, "model.freeze", &Weight::is_parameter);
   check_globs(config.model.reinit, "model.reinit", &Weight::is_in_state_dict);
   Loads loads;
-  for (const Weight& weight : weights_) {
+  for (Weight& weight : weights_) {
     if (!weight.is_in_state_dict()) loads.emplace_back(weight.tensor, weight.stored->tensor);
-    weight.tensor.set_requires_grad(weight.is_parameter() && weight.stored->requires_grad &&
-                                    !weight.matches(config.model.freeze));
+    if (!weight.is_parameter() || !weight.stored->requires_grad ||
+        weight.matches(config.model.freeze))
+      continue;
+    if (weight.tensor.is_complex()) {
+      fail(Fault::unsupported, "{}: {} is complex, and only real parameters are trained",
+           program.archive().file, weight.names.front());
+    }
+    // Most updates are too small to change a 16-bit number.
+    if (weight.tensor.element_size() < 4) weight.tensor = weight.tensor.to(at::kFloat);
+    weight.tensor.set_requires_grad(true);
   }
   load_all(loads);
 }

@@ -21,6 +21,7 @@ struct Weight {
   const StoredWeight* stored = nullptr;
   /// Whether the forward pass writes it.
   bool is_written = false;
+  /// float32 if it is trained and the program has it in 16 bits.
   at::Tensor tensor;
 };
 

@@ -1,13 +1,14 @@
 #include <sstream>
 
-#include "autocast.h"
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "data/loader.h"
+#include "evaluate.h"
 #include "io/parallel.h"
 #include "loop.h"
 #include "profile.h"
 #include "run/start.h"
+#include "step.h"
 
 namespace ckpt::train {
 namespace {
@@ -42,19 +43,17 @@ void dry_run(Session& session) {
   check_samples(session, *session.task->train);
   if (session.task->val) check_samples(session, *session.task->val);
 
-  const at::NoGradGuard no_grad;
-  const std::vector<Batch> batches =
-      Loader(*session.task->train, session.sampler.shard(0), session.device, 0).take(1);
-  const Sampler& sampler = session.sampler;
-  session.task->begin_step(batches,
-                           std::min(sampler.batch_size * sampler.ranks, sampler.epoch_samples()),
-                           session.group);
-  if (batches.empty()) return;
-  const Autocast autocast(session.device.id().type(), session.device.autocast_dtype());
-  const Forward forward = session.model.bind(session.program, session.model.tensors());
-  const auto loss = session.task->losses(forward, batches.front()).front().second.item<double>();
-  if (!std::isfinite(loss)) fail(Fault::refused, "the loss of the first batch is {}", loss);
-  session.reporter.say(fmt::format("all is in order; the loss of the first batch is {:.6g}", loss));
+  Step step(session);
+  const Shard rest = session.sampler.shard(0);
+  session.progress.samples = 0;
+  session.progress.loss_sums.clear();
+  step.run(
+      Loader(*session.task->train, rest, session.device, 0).take(session.config.train.accumulate));
+  step.settle();
+  if (session.task->val) try_evaluation(session);
+  session.reporter.say(fmt::format(
+      "all is in order; the loss of a trial step is {:.6g}",
+      session.progress.loss_sums.front().second / static_cast<double>(session.progress.samples)));
 }
 
 /// Returns false if it was asked to stop.
@@ -75,9 +74,9 @@ bool train_in_folder(Session& session) {
   session.reporter.open(session.folder.path(), progress);
   session.introduce();
   const bool is_complete = train(session);
-  session.reporter.say(fmt::format(
-      "{} {} after {}", is_complete ? "wrote" : "stopped; the same command resumes",
-      (session.folder.path() / "last.pth").string(), counted(progress.global_step, "step")));
+  session.reporter.say(fmt::format("{} {} after {}", is_complete ? "wrote" : "stopped, and saved",
+                                   (session.folder.path() / "last.pth").string(),
+                                   counted(progress.global_step, "step")));
   return is_complete;
 }
 
@@ -87,6 +86,7 @@ void run_session(Session& session) {
   // Looking at a run that is under way does it no harm.
   if (writes && !options.eval_only && session.group.rank() == 0) session.folder.claim();
   start(session);
+  defer_stop_signals();
   bool is_complete = true;
   if (options.dry_run) {
     dry_run(session);

@@ -22,10 +22,29 @@ void check_fit_to_validate(const Program& program, bool is_named_for_it) {
   if (effects.trains.empty() && (is_named_for_it || !effects.draws_masks)) return;
   throw Error(
       Fault::usage,
-      fmt::format("{}: it was exported in training mode, and validation would run {}",
-                  program.archive().file,
+      fmt::format("{}: it is in training mode, so validation would run {}", program.archive().file,
                   effects.trains.empty() ? "its random masks" : effects.trains),
-      {"set model.eval_program to an export in eval mode; ckpt-export writes NAME.eval.pt2"});
+      {is_named_for_it
+           ? "export it in eval mode, where the model must turn that off"
+           : "set model.eval_program to an export in eval mode; ckpt-export writes NAME.eval.pt2"});
+}
+
+void choose_best_metric(Config& config, const Task& task) {
+  std::vector<std::string> metrics = task.val ? task.metric_names() : std::vector<std::string>();
+  metrics.insert(metrics.end(), {"train_loss", "none"});
+  std::string& best = config.train.best_metric;
+  if (best.empty()) best = metrics.front();
+  if (std::ranges::count(metrics, best) == 0) {
+    fail(Fault::usage, "{}: train.best_metric must be one of {}, not {}", config.file,
+         fmt::join(metrics, ", "), best);
+  }
+  std::string& mode = config.train.best_mode;
+  const bool is_loss = best.find("loss") != std::string::npos;
+  // Such a figure is one that the program returns, and only its author knows.
+  if (mode.empty() && !is_loss && best.starts_with("val_")) {
+    fail(Fault::usage, "{}: set train.best_mode to min or max for {}", config.file, best);
+  }
+  if (mode.empty()) mode = is_loss ? "min" : "max";
 }
 
 std::unique_ptr<Task> task_for(Config& config, const Archive& program,
@@ -35,15 +54,7 @@ std::unique_ptr<Task> task_for(Config& config, const Archive& program,
   if (!data.val_batch_size) data.val_batch_size = nearest_batch(eval_program, *data.batch_size);
   std::unique_ptr<Task> task =
       (config.task == "loss" ? loss_task : classification_task)(config, program, eval_program);
-
-  std::vector<std::string> metrics = task->val ? task->metric_names() : std::vector<std::string>();
-  metrics.insert(metrics.end(), {"train_loss", "none"});
-  std::string& best = config.train.best_metric;
-  if (best.empty()) best = metrics.front();
-  if (std::ranges::count(metrics, best) == 0) {
-    fail(Fault::usage, "{}: train.best_metric must be one of {}, not {}", config.file,
-         fmt::join(metrics, ", "), best);
-  }
+  choose_best_metric(config, *task);
   return task;
 }
 
@@ -161,8 +172,16 @@ void Session::introduce() {
         "each epoch leaves out its last {}, since the program cannot take so small a batch",
         counted(sampler.tail(), "sample")));
   }
+  const auto sibling = std::filesystem::path(config.model.program).replace_extension(".eval.pt2");
+  if (task->val && !eval_program && std::filesystem::exists(sibling)) {
+    reporter.warn("validation runs the training graph; model.eval_program could name " +
+                  sibling.string());
+  }
+  if (schedule.warmup() > static_cast<double>(config.train.epochs * sampler.epoch_steps())) {
+    reporter.warn("the run ends before its warm-up does");
+  }
   task->introduce(reporter);
-  reporter.file("config.json", resolved_text(config));
+  reporter.file("config.resolved.json", resolved_text(config));
   reporter.file("command.txt", options.command + "\n");
   reporter.file("model_summary.txt", model.summary());
   reporter.log("command: " + options.command);

@@ -5,9 +5,25 @@
 #include <cmath>
 
 #include "autocast.h"
+#include "ckpt/text.h"
 #include "core/fail.h"
 
 namespace ckpt::train {
+
+namespace {
+
+void warn_of_unused(Session& session) {
+  std::vector<std::string> names;
+  for (const Weight& weight : session.model.weights()) {
+    if (weight.tensor.requires_grad() && !weight.tensor.grad().defined())
+      names.push_back(weight.names.front());
+  }
+  if (names.empty()) return;
+  session.reporter.warn(fmt::format("the loss does not depend on {}, such as {}",
+                                    counted(names.size(), "parameter"), names.front()));
+}
+
+}  // namespace
 
 Step::Step(Session& session)
     : session_(session),
@@ -21,7 +37,8 @@ Step::Step(Session& session)
 at::Tensor Step::passes(const Batch& batch, double share, bool is_last) {
   const Tensors losses = [&] {
     const Autocast autocast(session_.device.id().type(), session_.device.autocast_dtype());
-    return session_.task->losses(forward_, batch);
+    return naming(fmt::format("step {}", session_.progress.global_step + 1),
+                  [&] { return session_.task->losses(forward_, batch); });
   }();
   if (loss_names_.empty()) loss_names_ = names_of(losses);
   at::Tensor objective = losses.front().second;
@@ -79,6 +96,7 @@ bool Step::run(const std::vector<Batch>& batches) {
   }
   const bool stops = replicas_.finish_step(stop_signal() != 0);
   if (lap && session_.group.size() > 1) lap("exchange");
+  if (progress.global_step == 0) warn_of_unused(session_);
   session_.optimizer->step(lr_factor);
   if (lap) lap("optimizer");
   session_.ema.update(++progress.global_step);

@@ -9,7 +9,17 @@ import subprocess
 import pytest
 import torch
 
-from tools import BIN, CORPUS, ROOT, TESTDATA, command, on_terminal, run, run_the_examples_of, sparse_safetensors
+from tools import (
+    BIN,
+    CORPUS,
+    ROOT,
+    TESTDATA,
+    command,
+    on_terminal,
+    run,
+    run_the_examples_of,
+    sparse_safetensors,
+)
 
 TOOLS = sorted(path.name.removeprefix("ckpt-") for path in BIN.glob("ckpt-*"))
 

@@ -24,7 +24,7 @@ train: {epochs: 1, save_every_steps: 10_000}
 
 def resolved(*options, out="out", config="config.json"):
     run("train", "-c", config, "--output-dir", out, "--device", "cpu", *options)
-    return json.loads(Path(out, "config.json").read_text())
+    return json.loads(Path(out, "config.resolved.json").read_text())
 
 
 def test_one_config_however_it_was_saved():

@@ -132,6 +132,14 @@ def test_a_missing_node_times_out():
         assert "cannot meet the other ranks" in alone.stderr.read()
 
 
+def test_a_signal_ends_the_wait_for_it():
+    set_up()
+    with node(0, free_port()) as alone:
+        wait_until(lambda: len(os.listdir(f"/proc/{alone.pid}/task")) > 1, alone)
+        alone.terminate()
+        assert alone.wait(30) == 128 + signal.SIGTERM
+
+
 def test_a_run_on_one_machine_listens_only_on_loopback():
     set_up(train={"epochs": 100_000})
     with start("--nproc", 2) as launcher:

@@ -45,6 +45,21 @@ class Adversarial(Masked):
     def forward(self, tokens, mask):
         return Reverse.apply(super().forward(tokens, mask))
 
+class Assigning(Masked):
+    def forward(self, tokens, mask):
+        self.norm.running_var.data = self.norm.running_var + 1
+        return super().forward(tokens, mask)
+
+class PartlyFrozen(Masked):
+    def __init__(self, width):
+        super().__init__(width)
+        self.steady = nn.BatchNorm1d(1).eval()
+        self.loaded = nn.Sequential(nn.BatchNorm1d(1)).eval()
+
+    def forward(self, tokens, mask):
+        extra = self.loaded(self.steady(mask[:, None].float()))
+        return extra.mean() + super().forward(tokens, mask)
+
 class Branching(Masked):
     def forward(self, tokens, mask):
         return super().forward(tokens, mask) if tokens.sum() > 3 else mask.sum()
@@ -64,14 +79,17 @@ def export(*arguments, status=0):
 
 def test_both_graphs_take_other_sizes():
     Path("factories.py").write_text(FACTORIES)
-    export("factories:make", "Masked", "width=5", "--dynamic", 1, "-o", "model.pt2")
+    export("factories:make", "PartlyFrozen", "width=5", "--dynamic", 1, "-o", "model.pt2")
     assert "-f replaces" in export("factories:make", "-o", "model.pt2", status=2).stderr
     stored = torch.export.load("model.eval.pt2").state_dict
     assert stored["words.weight"].shape == (9, 5) and stored["norm.num_batches_tracked"] == 0
     torch.save({"tokens": torch.randint(9, (21, 7)), "mask": torch.randint(2, (21, 7))}, "data.pt")
     configure(model={"eval_program": "model.eval.pt2"}, data={"train": "data.pt", "val": "data.pt"})
     train()
-    assert saved()["model"]["norm.num_batches_tracked"] == 3
+    counts = [
+        saved()["model"][f"{part}.num_batches_tracked"] for part in ("norm", "steady", "loaded.0")
+    ]
+    assert counts == [3, 0, 3]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +98,7 @@ def test_both_graphs_take_other_sizes():
         ("Frozen", "is not the model"),
         ("Random", "output 0 differs"),
         ("Adversarial", "the gradient of"),
+        ("Assigning", "the update of norm.running_var"),
         ("Branching", "cannot trace"),
     ],
 )

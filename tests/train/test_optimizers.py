@@ -5,7 +5,19 @@ import math
 
 import pytest
 import torch
-from runs import Regressor, assert_close, metrics, python_steps, rows, saved, set_up, train
+from runs import (
+    Regressor,
+    assert_close,
+    configure,
+    export,
+    metrics,
+    python_steps,
+    regression_data,
+    rows,
+    saved,
+    set_up,
+    train,
+)
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
@@ -131,6 +143,8 @@ def test_groups_and_freezing():
         ["neck.bias"],
     ]
     assert "matches nothing" in train(out="b", model__freeze="backbone", status=2).stderr
+    shadowed = [{"match": "*"}, {"match": "neck.*"}]
+    assert "earlier groups" in train(out="b", optimizer__groups=shadowed, status=2).stderr
     assert "no parameter is left" in train(out="b", model__freeze="*", status=2).stderr
 
 
@@ -211,3 +225,18 @@ def test_a_gradient_laid_out_unlike_its_parameter():
     model.table.sparse = False
     python_steps(model, optim.AdamW(model.parameters()), data)
     assert_close(saved()["model"], model)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_updates_too_small_for_16_bits_add_up(dtype):
+    model, data = Regressor().to(dtype), regression_data(40)
+    export(model, {name: tensor.to(dtype) for name, tensor in data.items()})
+    optimizer = {"name": "sgd", "lr": 1e-3, "momentum": 0.5}
+    configure(optimizer=optimizer, train={"epochs": 100, "ema_decay": 0.999})
+    train()
+    start = copy.deepcopy(model.float())
+    python_steps(model, optim.SGD(model.parameters(), 1e-3, 0.5), data, 100)
+    for key, before in start.state_dict().items():
+        moved = model.state_dict()[key] - before
+        assert (saved()["model"][key] - before - moved).norm() < 0.05 * moved.norm()
+        assert 0.1 < (saved()["ema"][key] - before).norm() / moved.norm() < 0.5

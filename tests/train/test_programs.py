@@ -20,6 +20,7 @@ from runs import (
     rows,
     saved,
     set_up,
+    set_up_images,
     train,
 )
 from safetensors.torch import save_file
@@ -350,3 +351,32 @@ def test_a_large_file_is_read_a_batch_at_a_time():
     train()
     python_steps(model, torch.optim.AdamW(model.parameters()), data)
     assert_close(saved()["model"], model)
+
+
+def test_a_write_through_a_view_is_never_lost():
+    class Writing(nn.Conv2d):
+        def forward(self, x):
+            maps = super().forward(x)
+            maps.view(x.shape[0], -1)[:, :2].mul_(10)
+            return maps.square().mean()
+
+    model, data = Writing(3, 4, 3), {"x": torch.randn(5, 3, 6, 6)}
+    export(model, data)
+    assert_same_step(model, data)
+    assert "through a view" in train(out="b", train__channels_last=True, status=2).stderr
+
+
+def test_outputs_that_could_be_misread_are_refused():
+    class Tupled(Regressor):
+        def forward(self, x, y):
+            return super().forward(x, y), self.head.bias.sum()
+
+    set_up(Tupled())
+    assert "return a dict" in train(status=2).stderr
+
+    class Featured(nn.Linear):
+        def forward(self, images):
+            return images.mean((2, 3)), super().forward(images.mean((2, 3)))
+
+    set_up_images(Featured(3, 3))
+    assert "could be the logits" in train(status=2).stderr

@@ -31,7 +31,7 @@ def test_the_files_of_a_run():
     done = train("-u", "model.freeze=neck.*")
     names = {re.sub(r"[\d.]{10,}", "", path.name) for path in Path("out").glob("[!.]*")}
     assert names == {
-        *("last.pth", "best.pth", "step-00000020.pth", "metrics.jsonl", "config.json"),
+        *("last.pth", "best.pth", "step-00000020.pth", "metrics.jsonl", "config.resolved.json"),
         *("command.txt", "model_summary.txt", "train.log", "events.out.tfevents"),
     }
     assert "model.freeze=neck.*" in shlex.split(Path("out/command.txt").read_text())
@@ -124,3 +124,17 @@ def test_an_installed_trainer_runs():
     subprocess.run(["cmake", "--install", BIN.parent, "--prefix", "usr"], check=True)
     subprocess.run(["usr/bin/ckpt-train", *arguments()], check=True)
     assert saved()["epoch"] == 1
+
+
+def test_a_figure_of_the_programs_own_needs_a_direction():
+    class Scored(Regressor):
+        def forward(self, x, y):
+            loss = super().forward(x, y)
+            return {"loss": loss, "score": -loss.detach()}
+
+    set_up(
+        Scored(), data={"val": "train.safetensors"}, train={"epochs": 3, "best_metric": "val_score"}
+    )
+    assert "set train.best_mode" in train(status=2).stderr
+    train(train__best_mode="max")
+    assert saved(name="best.pth")["epoch"] == 3

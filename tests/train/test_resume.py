@@ -70,7 +70,9 @@ def test_sigkill_at_random_moments(ranks):
     assert len(list(Path("out").glob("step-*.pth"))) == 2
 
 
-@pytest.mark.parametrize(("ranks", "stop"), [(1, signal.SIGTERM), (2, signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("ranks", "stop"), [(1, signal.SIGTERM), (2, signal.SIGINT), (1, signal.SIGHUP)]
+)
 def test_a_signal_saves_and_exits(ranks, stop):
     set_up(Regressor(0.3), 4000, train={"epochs": 2, "amp": "float16"}, data={"shuffle": True})
     train("--nproc", ranks, out="unbroken")
@@ -183,17 +185,21 @@ def test_resuming_a_named_checkpoint():
     train()
     train("-r", "out/step-00000005.pth", out="elsewhere")
     assert Path("elsewhere/last.pth").read_bytes() == Path("out/last.pth").read_bytes()
-    train("-r", "out/step-00000005.pth")
+    again = train("-r", "out/step-00000005.pth", out="elsewhere", train__epochs=4).stderr
+    assert "resuming elsewhere/last.pth after 3 epochs" in again
+    assert "after 1 epoch" in train("-r", "out/step-00000005.pth").stderr
     assert [line["epoch"] for line in metrics()] == [1, 2, 3]
     train("--seed", 1, out="other")
     assert "other/last.pth" in train("-r", "out/last.pth", out="other", status=1).stderr
 
 
-def test_another_programs_checkpoint_is_never_replaced():
+def test_another_programs_files_are_never_replaced():
     model, _ = set_up()
     Path("out").mkdir()
     torch.save(model.state_dict(), "out/best.pth")
     assert "did not write it" in train(status=1).stderr
+    Path("metrics.jsonl").write_text("theirs")
+    assert "did not write it" in train(out=".", status=1).stderr
 
 
 def test_two_runs_cannot_share_a_folder():
@@ -277,6 +283,15 @@ def test_moments_are_never_guessed(has_names):
         assert_close(saved()["model"], model)
     else:
         assert "not certain" in train("-r", "python.pth", status=1).stderr
+
+
+def test_a_schedulers_count_tells_how_many_epochs_are_done():
+    model, data = set_up(train={"epochs": 3}, optimizer={"name": "sgd", "lr": 1e-2})
+    python_run(model, data, model.parameters(), optim.SGD, epoch=2)
+    assert "so 3 are taken as done" in train("-r", "python.pth").stderr
+    torch.save(torch.load("python.pth") | {"scheduler": {"last_epoch": 2}}, "python.pth")
+    train("-r", "python.pth")
+    assert_close(saved()["model"], model)
 
 
 def test_weights_alone_cannot_be_resumed():

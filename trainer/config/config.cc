@@ -88,14 +88,16 @@ void describe(Fields& field, TrainConfig& train, const ScheduleConfig& schedule)
   field("train.clip_value", train.clip_value);
   field("train.ema_decay", train.ema_decay, {.most = 1});
   field("train.ema_warmup_steps", train.ema_warmup_steps);
-  field("train.amp", train.amp, {.choices = {"off", "auto", "bfloat16", "float16"}});
+  field("train.amp", train.amp,
+        {.choices = {"off", "auto", "bfloat16", "float16", "false", "true"}});
   field("train.tf32", train.tf32);
   field("train.channels_last", train.channels_last);
   field("train.deterministic", train.deterministic, free);
   field("train.cuda_graph", train.cuda_graph, free);
   field("train.eval_every", train.eval_every, free_count);
   field("train.eval_weights", train.eval_weights, {.choices = {"ema", "model"}});
-  field("train.best_metric", train.best_metric, free);
+  field("train.best_metric", train.best_metric);
+  field("train.best_mode", train.best_mode, {.choices = {"min", "max"}});
   field("train.save_every_epochs", train.save_every_epochs, free_count);
   field("train.save_every_steps", train.save_every_steps, free);
   field("train.keep", train.keep, free_count);
@@ -150,6 +152,9 @@ Config read_config(const std::string& file, const std::vector<std::string>& over
   describe(reader, config);
   reader.finish();
   check_combinations(config);
+  // YAML 1.1 libraries turn `off` into `false`.
+  if (config.train.amp == "false") config.train.amp = "off";
+  if (config.train.amp == "true") config.train.amp = "auto";
   return config;
 }
 

@@ -92,6 +92,8 @@ struct TrainConfig {
   std::string eval_weights = "ema";
   /// Empty means the task's own choice.
   std::string best_metric;
+  /// `min` or `max`. Empty means what the name says.
+  std::string best_mode;
   std::int64_t save_every_epochs = 1;
   std::int64_t save_every_steps = 0;
   std::int64_t keep = 3;

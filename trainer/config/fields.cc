@@ -23,6 +23,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::optional<double> number_in(std::string text, const Rule& rule) {
   std::erase(text, '_');
+  if (text.starts_with('+')) text.erase(0, 1);
   double value = 0;
   const char* end = text.data() + text.size();
   const auto result = std::from_chars(text.data(), end, value);

@@ -34,8 +34,10 @@ struct Outcome {
 Outcome own_outcome;
 Outcome* outcome = &own_outcome;
 std::atomic<int> received_signal = 0;
+std::atomic<bool> defers_stop = true;
 
 void on_stop_signal(int signal) {
+  if (!defers_stop) ::_exit(kBySignal + signal);
   // A second Ctrl-C does not wait for the save.
   if (signal == SIGINT) std::signal(SIGINT, SIG_DFL);
   int none = 0;
@@ -101,6 +103,8 @@ Descriptor listen_if_local(Placement& placement) {
 /// Ends with `_exit`, since a failed rank's threads may be waiting for peers that never answer.
 [[noreturn]] void be_rank(const Placement& placement,
                           const std::function<void(const Placement&)>& rank) {
+  defers_stop = false;
+  if (stop_signal() != 0) ::_exit(kBySignal + stop_signal());
   try {
     rank(placement);
     if (stop_signal() == 0) cli::flush_output();
@@ -157,7 +161,8 @@ class Node {
         if (worst > 0 && worst < kBySignal && !outcome->is_claimed) outcome->status = worst;
       }
     }
-    if (outcome->status != 0) return outcome->status;
+    // A rank that stops before training begins leaves the others without a peer.
+    if (outcome->status != 0 && (worst < kBySignal || stop_signal() == 0)) return outcome->status;
     return worst > kBySignal && stop_signal() != 0 ? kBySignal + stop_signal() : worst;
   }
 
@@ -179,6 +184,8 @@ class Node {
 };
 
 }  // namespace
+
+void defer_stop_signals() { defers_stop = true; }
 
 int stop_signal() { return received_signal; }
 
@@ -204,6 +211,8 @@ int launch(const LaunchOptions& options, const std::function<void(const Placemen
   std::signal(SIGINT, on_stop_signal);
   // Ctrl-C also ends the `tee` that a run writes to, which must not cost it its save.
   std::signal(SIGPIPE, on_stop_signal);
+  // Under nohup it is ignored, and stays so.
+  if (std::signal(SIGHUP, on_stop_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   const bool is_launched = std::getenv("RANK") != nullptr && std::getenv("WORLD_SIZE") != nullptr;
   Placement placement =

@@ -39,6 +39,9 @@ struct Placement {
 /// any thread is started, since it forks. Under torchrun there is nothing to start.
 int launch(const LaunchOptions& options, const std::function<void(const Placement&)>& rank);
 
+/// Until a rank calls this, it has nothing to save, and a signal to stop ends it at once.
+void defer_stop_signals();
+
 /// The signal that asked for a save and an exit, or 0.
 int stop_signal();
 

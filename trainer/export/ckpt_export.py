@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -84,7 +85,10 @@ def call_factory(factory: str, arguments: list[str]) -> Any:
             make = getattr(make, name)
     except (ImportError, AttributeError) as error:
         fail(f"{factory}: {error}")
-    return make(*positional, **named)
+    try:
+        return make(*positional, **named)
+    except Exception:
+        fail(f"{factory} failed:\n{traceback.format_exc()}")
 
 
 class Example:
@@ -165,16 +169,22 @@ def export(model: Any, example: Example) -> Any:
     try:
         return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
     except Exception as error:
-        fail(f"torch.export cannot trace the model: {gist(error)}", REFUSED)
+        hint = "\n  set use_cache=False in the model's config" if "Cache" in str(error) else ""
+        fail(f"torch.export cannot trace the model: {gist(error)}{hint}", REFUSED)
+
+
+def weights_of(model: Any) -> dict[str, Any]:
+    parameters = model.named_parameters(remove_duplicate=False)
+    return dict([*parameters, *model.named_buffers(remove_duplicate=False)])
 
 
 def results_of(run: Any, model: Any, call: tuple[Any, Any]) -> dict[str, Any]:
-    """The outputs of `run`, which has the model's weights, and in training mode their gradients.
-    It works under one seed, and leaves the buffers as they were."""
+    """The outputs of `run`, which has the model's weights, what it writes to them, and in training
+    mode the gradients. It works under one seed, and leaves the weights as they were."""
     import torch
     from torch.utils import _pytree as pytree
 
-    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
+    before = {name: (tensor, tensor.detach().clone()) for name, tensor in weights_of(model).items()}
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, call)
     torch.manual_seed(0)
@@ -182,6 +192,11 @@ def results_of(run: Any, model: Any, call: tuple[Any, Any]) -> dict[str, Any]:
         with torch.set_grad_enabled(model.training):
             outputs = list(filter(torch.is_tensor, pytree.tree_leaves(run(*args, **kwargs))))
         results = {f"output {i}": output.detach().clone() for i, output in enumerate(outputs)}
+        for name, tensor in weights_of(run).items():
+            if name in before and not torch.equal(
+                tensor.nan_to_num(), before[name][1].nan_to_num()
+            ):
+                results[f"the update of {name}"] = tensor.detach().clone()
         if roots := [output for output in outputs if output.requires_grad and trained]:
             directions = [torch.rand_like(root) for root in roots]
             gradients = torch.autograd.grad(
@@ -191,8 +206,10 @@ def results_of(run: Any, model: Any, call: tuple[Any, Any]) -> dict[str, Any]:
                 results[f"the gradient of {name}"] = gradient.to_dense()
         return results
     finally:
-        for buffer, before in buffers:
-            buffer.detach().copy_(before)
+        for name, (tensor, value) in before.items():
+            tensor.detach().copy_(value)
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, tensor)
 
 
 def first_difference(actual: dict[str, Any], expected: dict[str, Any]) -> str | None:
@@ -228,8 +245,20 @@ def check(program: Any, model: Any, example: Example) -> None:
         if difference is None:
             return
         hint = "tracing freezes Python's numbers, and drops hooks and custom backward passes"
+        if difference.startswith("the update"):
+            hint = "tracing drops an assignment to a buffer or to .data; write it with copy_()"
         fail(f"the export is not the model: {difference} differs\n  {hint}", REFUSED)
     fail(complaint, REFUSED)
+
+
+def frozen_parts(module: Any, path: str = "") -> Iterator[str]:
+    """Those that were put in eval mode on purpose. A part that is in it and has weights to train,
+    as from_pretrained leaves one, is not, unless it is a single layer."""
+    for name, part in module.named_children() if module.training else ():
+        is_frozen = not any(parameter.requires_grad for parameter in part.parameters())
+        if not part.training and (is_frozen or not list(part.children())):
+            yield path + name
+        yield from frozen_parts(part, f"{path}{name}.")
 
 
 def main() -> None:
@@ -252,16 +281,23 @@ def main() -> None:
     if not isinstance(model, torch.nn.Module):
         fail(f"{options.factory}: it gave a {type(model).__name__}, not a torch.nn.Module")
     if options.input:
-        inputs = torch.randn(2, *options.input)
+        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
+        inputs = torch.randn(2, *options.input, dtype=dtype)
     if inputs is None:
         fail(
             f"{options.factory}: it gave no example inputs; return (model, inputs), or use --input"
         )
     example = Example(model, inputs, options.dynamic)
 
+    frozen = list(frozen_parts(model))
+    if frozen:
+        print(f"staying in eval mode: {', '.join(frozen)}", file=sys.stderr)
+
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".ckpt-export-") as folder:
         for training, path in outputs.items():
             model.train(training)
+            for name in frozen:
+                model.get_submodule(name).eval()
             program = export(model, example)
             check(program, model, example)
             torch.export.save(program, Path(folder, path.name))

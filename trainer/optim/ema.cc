@@ -12,9 +12,10 @@
 namespace ckpt::train {
 namespace {
 
-/// An observer's range starts at Inf, and its average would be NaN.
+/// An average in 16 bits would hardly move. An observer's range starts at Inf, and its average
+/// would be NaN.
 bool can_be_averaged(const Weight& weight) {
-  return weight.tensor.is_floating_point() &&
+  return weight.tensor.is_floating_point() && weight.tensor.element_size() >= 4 &&
          (weight.is_parameter() ||
           statistics({weight.stored->tensor}).front().non_finite.infs == 0);
 }

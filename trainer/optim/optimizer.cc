@@ -69,6 +69,17 @@ Optimizer::Optimizer(const Config& config, const Model& model, at::Device device
     groups_[match == config_.groups.end() ? 0 : match - config_.groups.begin() + 1]
         .parameters.push_back(std::move(parameter));
   }
+  for (std::size_t i = 0; i < config_.groups.size(); ++i) {
+    const auto is_taken_earlier = [&](const Weight& weight) {
+      return weight.tensor.requires_grad() && weight.matches(config_.groups[i].match);
+    };
+    if (groups_[i + 1].parameters.empty() &&
+        std::ranges::any_of(model.weights(), is_taken_earlier)) {
+      fail(Fault::usage,
+           "{}: optimizer.groups.{} gets no parameter, since earlier groups take them all",
+           config.file, i);
+    }
+  }
   std::erase_if(groups_, [](const Group& group) { return group.parameters.empty(); });
   if (groups_.empty()) fail(Fault::usage, "{}: no parameter is left to train", config.file);
   if (config.train.amp == "float16") {

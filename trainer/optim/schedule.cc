@@ -6,10 +6,14 @@
 
 namespace ckpt::train {
 
+double Schedule::warmup() const {
+  return static_cast<double>(config.warmup_steps) +
+         std::round(config.warmup_epochs * static_cast<double>(epoch_steps));
+}
+
 double Schedule::factor(std::int64_t done) const {
   const auto step = static_cast<double>(done);
-  const double warmup = static_cast<double>(config.warmup_steps) +
-                        std::round(config.warmup_epochs * static_cast<double>(epoch_steps));
+  const double warmup = this->warmup();
   const std::int64_t epoch = done / epoch_steps;
   double factor = step < warmup ? std::lerp(config.warmup_start, 1.0, step / warmup) : 1;
   if (config.name == "cosine" && step > warmup) {

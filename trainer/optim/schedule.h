@@ -12,6 +12,8 @@ struct Schedule {
   std::int64_t epochs = 1;
   std::int64_t epoch_steps = 1;
 
+  /// In steps.
+  double warmup() const;
   /// For the step after `done` steps.
   double factor(std::int64_t done) const;
 };

@@ -18,6 +18,24 @@ void add_traits(Effects& all, const Effects& one) {
   all.needs_two_samples |= one.needs_two_samples;
 }
 
+/// What is written through a view must reach its base.
+void forbid_copying(Instruction& view) {
+  view.call = [call = view.call](Stack& stack) {
+    const at::Tensor base = stack.front().toTensor();
+    call(stack);
+    TORCH_CHECK_VALUE(stack.front().toTensor().is_alias_of(base),
+                      "the model writes through a view that this memory layout does not allow; is "
+                      "train.channels_last on?");
+  };
+}
+
+/// What the inputs caused would only happen again.
+Fault fault_of(const c10::Error& error) {
+  const bool is_by_input = dynamic_cast<const c10::IndexError*>(&error) != nullptr ||
+                           dynamic_cast<const c10::ValueError*>(&error) != nullptr;
+  return is_by_input ? Fault::usage : Fault::io;
+}
+
 /// The nodes that run a graph of their own: `no_grad` and autocast regions, and `torch.cond`.
 Instruction nested_instruction(const Node& node, const Scope& scope, Block::Obstacles& obstacles) {
   const std::string_view name = std::string_view(node.target).substr(kHigherOrder.size());
@@ -111,7 +129,8 @@ Block::Block(const Graph& graph, at::Device device, Obstacles& obstacles) {
 }
 
 void Block::note_effects() {
-  // For each slot, the inputs whose memory it may share.
+  // For each slot, whose memory it may share: that of inputs, and after them of instructions that
+  // may copy.
   std::vector<std::set<std::size_t>> roots(slots_);
   const auto roots_of = [&](const Operand& operand) {
     std::set<std::size_t> all;
@@ -124,6 +143,10 @@ void Block::note_effects() {
   std::set<std::size_t> written;
   for (const Instruction& each : instructions_) {
     add_traits(effects_, each.effects);
+    if (each.may_copy) {
+      each.results.at(0).for_each_slot(
+          [&](int slot) { roots[slot] = {inputs_.size() + (&each - instructions_.data())}; });
+    }
     for (const std::size_t operand : each.effects.written)
       written.merge(roots_of(each.operands.at(operand)));
     for (const auto& alias : each.effects.aliases) {
@@ -132,9 +155,14 @@ void Block::note_effects() {
       });
     }
   }
-  effects_.written.assign(written.begin(), written.end());
+  for (const std::size_t root : written) {
+    root < inputs_.size() ? effects_.written.push_back(root)
+                          : forbid_copying(instructions_[root - inputs_.size()]);
+  }
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    for (const std::size_t input : roots_of(outputs_[i])) effects_.aliases.emplace_back(i, input);
+    for (const std::size_t root : roots_of(outputs_[i])) {
+      if (root < inputs_.size()) effects_.aliases.emplace_back(i, root);
+    }
   }
 }
 
@@ -163,7 +191,7 @@ void Block::run(Stack& stack) const {
       for (std::size_t i = 0; i < each.results.size(); ++i)
         each.results[i].put(std::move(stack.at(i)), slots);
     } catch (const c10::Error& error) {
-      fail(Fault::io, "{} failed: {}", each.description, error.what_without_backtrace());
+      fail(fault_of(error), "{} failed: {}", each.description, error.what_without_backtrace());
     }
     for (const int slot : each.last_uses) slots[slot] = {};
   }

@@ -50,6 +50,8 @@ struct Instruction {
   /// The slots that nothing needs after it.
   std::vector<int> last_uses;
   Effects effects;
+  /// A `view` that is run as `reshape`.
+  bool may_copy = false;
   /// For messages.
   std::string description;
 };

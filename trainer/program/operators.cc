@@ -138,6 +138,8 @@ Instruction aten_instruction(const Node& node, const Scope& scope) {
       fail(Fault::unsupported, "in this LibTorch it has no argument {}", input.first);
     }
   }
+  instruction.may_copy =
+      schema.name().starts_with("aten::reshape") && node.target.find(".view") != std::string::npos;
   const Reading reading(schema, instruction.operands);
   note_aliasing(schema, instruction.effects);
   note_training(schema, reading, instruction.effects);
@@ -150,9 +152,10 @@ Instruction aten_instruction(const Node& node, const Scope& scope) {
                     [](auto size) { return size == 1; });
     // Python checks this outside the operator, which would put NaN in the running variance.
     instruction.call = [handle](Stack& stack) {
-      TORCH_CHECK(stack.front().toTensor().numel() > stack.front().toTensor().size(1),
-                  "BatchNorm needs more than one value a channel; raise data.batch_size, or set "
-                  "data.drop_last");
+      TORCH_CHECK_VALUE(
+          stack.front().toTensor().numel() > stack.front().toTensor().size(1),
+          "BatchNorm needs more than one value a channel; raise data.batch_size, or set "
+          "data.drop_last");
       handle.callBoxed(stack);
     };
   }

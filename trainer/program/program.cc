@@ -37,7 +37,11 @@ bool Program::writes(const StoredWeight& weight) const {
 
 Tensors Program::run(const std::vector<at::Tensor>& weights, const Tensors& inputs) const {
   Stack stack(archive_.graph.inputs.size());
-  for (std::size_t i = 0; i < weights.size(); ++i) stack[archive_.weights[i].position] = weights[i];
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const StoredWeight& stored = archive_.weights[i];
+    const at::ScalarType dtype = scalar_type_of(stored.tensor.dtype);
+    stack[stored.position] = weights[i].scalar_type() == dtype ? weights[i] : weights[i].to(dtype);
+  }
   std::vector<Shape> shapes;
   for (const Port& port : archive_.inputs) {
     const at::Tensor* given = find_named(inputs, port.name);

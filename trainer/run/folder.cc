@@ -28,6 +28,12 @@ std::optional<std::string> damage_in(const fs::path& file) {
   return std::nullopt;
 }
 
+[[noreturn]] void refuse_foreign(const fs::path& file) {
+  throw Error(Fault::refused,
+              file.string() + ": ckpt-train did not write it, so it is not replaced",
+              {"choose another --output-dir"});
+}
+
 }  // namespace
 
 void RunFolder::claim() {
@@ -35,6 +41,10 @@ void RunFolder::claim() {
   fs::create_directories(path_, error);
   if (error) fail(Fault::io, "{}: cannot create: {}", path_.string(), error.message());
   const fs::path name = path_ / ".lock";
+  for (const char* file : {"metrics.jsonl", "command.txt", "model_summary.txt", "classes.txt"}) {
+    if (fs::exists(path_ / file) && !fs::exists(name) && !fs::exists(path_ / kLast))
+      refuse_foreign(path_ / file);
+  }
   lock_ = Descriptor(::open(name.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666), name);
   if (!lock_) fail_system(name.string(), "create");
   // A run that was just killed holds its lock until its last write is over.
@@ -78,9 +88,7 @@ std::optional<SavedRun> RunFolder::find_run() {
     const Checkpoint checkpoint = open(file);
     Object* top = checkpoint.root().object();
     if (top == nullptr || top->find("run") == nullptr) {
-      throw Error(Fault::refused,
-                  file.string() + ": ckpt-train did not write it, so it is not replaced",
-                  {"choose another --output-dir, and give this file to -r or -t"});
+      refuse_foreign(file);
     }
     SavedRun run = read_saved_run(file);
     if (file == files.front()) last_step_ = run.progress.global_step;
@@ -90,6 +98,8 @@ std::optional<SavedRun> RunFolder::find_run() {
   throw Error(Fault::damaged, path_.string() + ": every checkpoint in it is damaged",
               {"to start again, remove them or choose another --output-dir"});
 }
+
+bool RunFolder::has_best() const { return fs::exists(path_ / kBest); }
 
 void RunFolder::set_damage_aside() {
   for (const fs::path& file : damaged_) fs::rename(file, fs::path(file) += ".damaged");

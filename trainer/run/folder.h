@@ -26,6 +26,8 @@ class RunFolder {
   /// those that it passes over, and throws if all are damaged.
   std::optional<SavedRun> find_run();
 
+  bool has_best() const;
+
   /// Gives the damaged files that `find_run` met other names, so that none is kept as a good one.
   void set_damage_aside();
 

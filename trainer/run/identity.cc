@@ -14,8 +14,8 @@ std::string start_text(const std::string& start) {
 std::string change_of(const std::string& key, const std::string& then, const std::string& now) {
   if (key == kStartKey) {
     return start_text(then) == start_text(now)
-               ? start_text(now) + " differ from those that the run started from"
-               : fmt::format("the run started from {}, not from {}", start_text(then),
+               ? "start: " + start_text(now) + " differ from those that the run started from"
+               : fmt::format("start: the run started from {}, not from {}", start_text(then),
                              start_text(now));
   }
   const bool is_digest = key == "model.program" || key == "data.train" || key == "data.val";
@@ -25,17 +25,23 @@ std::string change_of(const std::string& key, const std::string& then, const std
 
 }  // namespace
 
+bool is_same_run(const Identity& then, const Identity& now) {
+  return std::ranges::all_of(now, [&](const auto& entry) {
+    const auto found = then.find(entry.first);
+    return found == then.end() || found->second == entry.second;
+  });
+}
+
 std::vector<std::string> check_same_run(const SavedRun& run, const Identity& now,
                                         const std::vector<std::string>& allowed) {
   std::vector<std::string> accepted;
   std::vector<std::string> refused;
   for (const auto& entry : now) {
     const std::string& key = entry.first;
-    const auto then = run.identity.find(key);
-    if (then == run.identity.end() || then->second == entry.second) continue;
+    if (is_same_run(run.identity, {entry})) continue;
     const auto allows = [&](const std::string& glob) { return glob_matches(glob, key); };
-    (key != kStartKey && std::ranges::any_of(allowed, allows) ? accepted : refused)
-        .push_back(change_of(key, then->second, entry.second));
+    (std::ranges::any_of(allowed, allows) ? accepted : refused)
+        .push_back(change_of(key, run.identity.at(key), entry.second));
   }
   if (refused.empty()) return accepted;
   refused.emplace_back(

@@ -86,16 +86,18 @@ void name_parameters(SavedRun& run, const std::vector<Layout>& orders,
        "start from its weights alone with -t"});
 }
 
-Progress imported_progress(const SavedRun& run, std::int64_t epoch_steps,
-                           std::int64_t step_samples) {
+std::optional<std::int64_t> steps_of_python_run(const SavedRun& run, std::int64_t epoch_steps) {
   const std::int64_t epoch = run.progress.epoch;
-  std::int64_t steps = run.progress.global_step >= 0 ? run.progress.global_step : most_steps(run);
-  // Some loops save the index of the last epoch and some the count. The steps tell which, unless
-  // that run had epochs of another length; then it is taken as the index, as most loops have it.
-  const bool steps_agree = steps >= epoch * epoch_steps && steps <= (epoch + 1) * epoch_steps;
-  if (epoch >= 0 && !steps_agree) steps = (epoch + 1) * epoch_steps;
-  steps = std::max<std::int64_t>(steps, 0);
-  return {steps / epoch_steps, steps, steps % epoch_steps * step_samples};
+  if (epoch < 0)
+    return run.progress.global_step >= 0 ? run.progress.global_step
+                                         : std::max<std::int64_t>(most_steps(run), 0);
+  // A scheduler counts epochs or steps. A count is trusted if it agrees with the epoch.
+  for (const std::int64_t steps : {run.progress.global_step, most_steps(run),
+                                   run.scheduler_count * epoch_steps, run.scheduler_count}) {
+    if (steps > 0 && steps >= epoch * epoch_steps && steps <= (epoch + 1) * epoch_steps)
+      return steps;
+  }
+  return std::nullopt;
 }
 
 }  // namespace ckpt::train

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,8 @@ using Layout = Named<Shape>;
 void name_parameters(SavedRun& run, const std::vector<Layout>& orders,
                      const std::vector<Layout>& groups);
 
-/// Where a Python run stands, in a run with `epoch_steps` steps of `step_samples` in an epoch.
-Progress imported_progress(const SavedRun& run, std::int64_t epoch_steps,
-                           std::int64_t step_samples);
+/// How far a Python run has come, in a run with `epoch_steps` steps in an epoch. Nothing if only
+/// its `epoch` says, which some loops save as a count and most as the index of the last one.
+std::optional<std::int64_t> steps_of_python_run(const SavedRun& run, std::int64_t epoch_steps);
 
 }  // namespace ckpt::train

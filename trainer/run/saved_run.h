@@ -54,6 +54,8 @@ struct SavedRun {
   /// then set, as the file has them, or -1.
   Identity identity;
   Progress progress;
+  /// The `last_epoch` of such a file's scheduler, or -1.
+  std::int64_t scheduler_count = -1;
   NamedTensors model;
   NamedTensors ema;
   /// The buffers that change but are not in the state dict.

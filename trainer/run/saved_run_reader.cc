@@ -172,7 +172,14 @@ SavedRun read_saved_run(const std::string& file) {
     } else {
       read_weights(checkpoint, run);
       run.progress.epoch = first_count(root, {"epoch", "last_epoch"});
-      run.progress.global_step = first_count(root, {"global_step", "step", "iteration"});
+      run.progress.global_step =
+          first_count(root, {"global_step", "step", "iteration", "iter_num", "iter"});
+      for (const char* key : {"scheduler", "lr_scheduler", "scheduler_state_dict"}) {
+        run.scheduler_count =
+            std::max(run.scheduler_count, first_count(field(root, key), {"last_epoch"}));
+      }
+      if (run.progress.epoch < 0)
+        run.progress.epoch = run.scheduler_count = first_count(root, {"start_epoch"});
     }
     for (const auto& entry : children_of(root)) {
       if (!as_number(field(entry.second, "_growth_tracker"))) continue;

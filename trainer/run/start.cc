@@ -4,6 +4,7 @@
 
 #include "ckpt/text.h"
 #include "core/fail.h"
+#include "io/temporaries.h"
 #include "ops/keys.h"
 #include "run/given_weights.h"
 #include "run/identity.h"
@@ -85,7 +86,9 @@ void load_to_evaluate(Session& session) {
     return GivenWeights(file, session.model, {}, session.config.train.eval_weights == "ema")
         .load(session);
   }
-  session.reporter.say("weights from " + session.program.archive().file);
+  session.reporter.warn(
+      "there is no -t, and no run in the output folder, so the weights are those of " +
+      session.program.archive().file);
   load_model(session.model, {});
 }
 
@@ -98,30 +101,41 @@ void resume(Session& session, SavedRun& run) {
     session.reporter.warn(change);
   }
   restore(session, run);
+  if (session.ema.is_on() && run.ema.empty())
+    session.reporter.warn("it has no EMA state dict, so the EMA starts from the model");
   if (run.identity["device"] != session.identity["device"]) run.random_states.clear();
-  if (run.identity["data.val"] != session.identity["data.val"]) session.progress.best.clear();
+  if (run.identity["data.val"] != session.identity["data.val"] || !session.folder.has_best()) {
+    session.progress.best.clear();
+  }
   session.reporter.say(fmt::format("resuming {} after {} and {}", run.file,
                                    counted(session.progress.epoch, "epoch"),
                                    counted(session.progress.global_step, "step")));
 }
 
+/// Whether the folder's run is what `-r` has already led to, so that repeating a command loses
+/// nothing. Naming one of the folder's own checkpoints goes back on purpose, but only once.
+bool continues_named_run(const Session& session, const SavedRun& found, const SavedRun& named) {
+  if (named.identity.empty()) return true;
+  if (!is_same_run(found.identity, session.identity) ||
+      found.progress.global_step < named.progress.global_step)
+    return false;
+  return session.placement.attempt > 0 ||
+         !std::filesystem::equivalent(parent_of(named.file), session.folder.path());
+}
+
 /// Returns the run that it resumed, if any.
 std::optional<SavedRun> load_to_train(Session& session) {
   const Options& options = session.options;
-  std::optional<SavedRun> found = run_in_folder(session);
-  std::optional<SavedRun> named = named_run(options);
-  const bool is_foreign = named && named->identity.empty();
+  const std::optional<SavedRun> found = run_in_folder(session);
+  const std::optional<SavedRun> named = named_run(options);
+  std::optional<SavedRun> run = named ? named : found;
   std::optional<GivenWeights> tuning;
-  if (!options.tuning.empty() && !is_foreign) {
+  if (!options.tuning.empty())
     tuning.emplace(options.tuning, session.model, session.config.model.reinit, true);
-  }
-  // After a restart, the folder has what -r has and more.
-  std::optional<SavedRun>& run =
-      named && !(found && (is_foreign || session.placement.attempt > 0)) ? named : found;
 
   std::string& start = session.identity[kStartKey];
-  if (is_foreign) {
-    start = "-r " + fingerprint(named->model);
+  if (run && run->identity.empty()) {
+    start = "-r " + fingerprint(run->model);
   } else if (tuning) {
     start = "-t " + tuning->digest();
   } else if (run && !run->identity[kStartKey].starts_with("program")) {
@@ -130,15 +144,18 @@ std::optional<SavedRun> load_to_train(Session& session) {
     start = program_start(session.model);
   }
 
+  if (found && named) {
+    // One way or the other, the run in the folder is about to be written over.
+    check_same_run(*found, session.identity, options.allowed_changes);
+    if (continues_named_run(session, *found, *named)) run = found;
+  }
   if (run) {
-    // The run in the folder is about to be written over.
-    if (found && &run != &found) check_same_run(*found, session.identity, options.allowed_changes);
     resume(session, *run);
   } else {
     tuning ? tuning->load(session) : load_model(session.model, {});
     session.ema.reset();
   }
-  return std::move(run);
+  return run;
 }
 
 }  // namespace

@@ -157,10 +157,20 @@ void restore(Session& session, SavedRun& run) {
     if (const Weight* weight = model.find(name)) loads.emplace_back(weight->tensor, tensor);
   }
   load_all(loads);
-  const Sampler& sampler = session.sampler;
-  session.progress = run.identity.empty()
-                         ? imported_progress(run, sampler.epoch_steps(), sampler.step_samples())
-                         : run.progress;
+  session.progress = run.progress;
+  if (!run.identity.empty()) return;
+  const std::int64_t epoch_steps = session.sampler.epoch_steps();
+  std::optional<std::int64_t> steps = steps_of_python_run(run, epoch_steps);
+  if (!steps) {
+    steps = (run.progress.epoch + 1) * epoch_steps;
+    session.reporter.warn(
+        fmt::format("nothing in it says whether its epoch, {}, is a count or an index, so {} are "
+                    "taken as done; "
+                    "ckpt-edit --set global_step N would say",
+                    run.progress.epoch, run.progress.epoch + 1));
+  }
+  session.progress = {*steps / epoch_steps, *steps,
+                      *steps % epoch_steps * session.sampler.step_samples()};
 }
 
 void share_state(Session& session, const std::vector<std::string>& random_states, bool is_resumed) {

@@ -7,7 +7,11 @@ namespace ckpt::train {
 
 std::vector<WeightSet> weight_sets(const Checkpoint& checkpoint, bool of_ema) {
   std::vector<WeightSet> sets = find_weight_sets(checkpoint.root());
-  std::erase_if(sets, [&](const WeightSet& set) { return keys::names_ema(set.path) != of_ema; });
+  std::erase_if(sets,
+                [&](const WeightSet& set) {  // torch_ema and diffusers keep a list, without names.
+                  return keys::names_ema(set.path) != of_ema ||
+                         set.tensors.front().path.starts_with("shadow_params.");
+                });
   return sets;
 }
 

@@ -76,7 +76,16 @@ const Port& images_port(const Archive& program) {
 
 const Port& logits_port(const Archive& program) {
   auto port = std::ranges::find(program.outputs, "logits", &Port::name);
-  if (port == program.outputs.end()) port = program.outputs.begin();
+  if (port == program.outputs.end()) {
+    const auto is_matrix = [](const Port& output) { return output.example.size() == 2; };
+    if (std::ranges::count_if(program.outputs, is_matrix) > 1) {
+      fail(Fault::usage,
+           "{}: several of its outputs could be the logits; return them alone, or in a dict as "
+           "logits",
+           program.file);
+    }
+    port = std::ranges::find_if(program.outputs, is_matrix);
+  }
   if (port == program.outputs.end() || port->example.size() != 2) {
     fail(Fault::usage, "{}: a classifier returns logits [batch, classes]", program.file);
   }

@@ -100,7 +100,8 @@ class TensorFile final : public Dataset {
 
 class LossTask final : public Task {
  public:
-  explicit LossTask(const Archive& eval_program) : metric_names_{"val_loss"} {
+  LossTask(const Archive& program, const Archive& eval_program)
+      : terms_(terms_of(program)), metric_names_{"val_loss"} {
     for (const std::string& name : terms_of(eval_program).others)
       metric_names_.push_back("val_" + name);
   }
@@ -112,6 +113,11 @@ class LossTask final : public Task {
 
   std::unique_ptr<Evaluation> evaluation() const override { return std::make_unique<Losses>(); }
   std::vector<std::string> metric_names() const override { return metric_names_; }
+
+  void introduce(Reporter& reporter) const override {
+    if (terms_.objective) return;
+    reporter.say(fmt::format("the objective is {}", fmt::join(terms_.others, " + ")));
+  }
 
  private:
   class Losses final : public Averages {
@@ -134,6 +140,7 @@ class LossTask final : public Task {
     }
   };
 
+  LossTerms terms_;
   std::vector<std::string> metric_names_;
 };
 
@@ -141,8 +148,7 @@ class LossTask final : public Task {
 
 std::unique_ptr<Task> loss_task(Config& config, const Archive& program,
                                 const Archive& eval_program) {
-  terms_of(program);
-  auto task = std::make_unique<LossTask>(eval_program);
+  auto task = std::make_unique<LossTask>(program, eval_program);
   task->train = std::make_unique<TensorFile>(config.data.train, program, *config.data.batch_size);
   if (!config.data.val.empty()) {
     task->val =

@@ -21,7 +21,14 @@ LossTerms terms_of(const Archive& program) {
   }
   auto objective = std::ranges::find(terms.others, "loss");
   if (objective == terms.others.end()) objective = std::ranges::find(terms.others, "loss_total");
-  if (terms.others == std::vector<std::string>{""}) objective = terms.others.begin();
+  if (terms.others.back().find_first_not_of("0123456789") == std::string::npos) {
+    // One of a tuple's numbers is often the total of the others.
+    if (terms.others.size() > 1)
+      fail(Fault::usage,
+           "{}: it returns a tuple of {} scalars; return a dict, with the objective as loss",
+           program.file, terms.others.size());
+    objective = terms.others.begin();
+  }
   if (objective != terms.others.end()) {
     terms.objective = *objective;
     terms.others.erase(objective);
