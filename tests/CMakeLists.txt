@@ -19,6 +19,12 @@ add_test(NAME unit COMMAND ckpt-unit-tests)
 add_executable(strip_head ${PROJECT_SOURCE_DIR}/docs/examples/strip_head.cc)
 target_link_libraries(strip_head PRIVATE ckpt::ckpt)
 
+if(TARGET ckpt-train-core)
+  add_executable(ckpt-train-tests trainer/core_test.cc)
+  target_link_libraries(ckpt-train-tests PRIVATE ckpt-test-main ckpt-train-core)
+  add_test(NAME trainer COMMAND ckpt-train-tests)
+endif()
+
 if(TARGET ckpt::torch)
   add_executable(ckpt-torch-tests torch/bridge_test.cc)
   target_link_libraries(ckpt-torch-tests PRIVATE ckpt-test-main ckpt::torch)

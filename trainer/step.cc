@@ -67,7 +67,9 @@ at::Tensor Step::replayed_passes(const Batch& batch) {
   if (!replay_.run) {
     replay_.batch = batch;
     for (auto& [name, tensor] : replay_.batch.tensors) tensor = tensor.clone();
-    replay_.run = cuda.capture([&] { replay_.losses = passes(replay_.batch, 1, true); });
+    replay_.run = naming("while capturing a CUDA graph, which train.cuda_graph turns off", [&] {
+      return cuda.capture([&] { replay_.losses = passes(replay_.batch, 1, true); });
+    });
     for (const at::Tensor& parameter : parameters_) replay_.gradients.push_back(parameter.grad());
     session_.reporter.log("the forward and backward passes run as a CUDA graph");
   }

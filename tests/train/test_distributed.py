@@ -25,7 +25,7 @@ from runs import (
 )
 from torch import nn
 
-from tools import command
+from tools import BIN, command
 
 
 def free_port():
@@ -200,3 +200,11 @@ def test_the_last_retry_that_fails_is_a_failure():
                 killed.add(pid)
             time.sleep(0.01)
     assert (launcher.returncode, len(killed)) == (2, 2)
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="this PyTorch has no CUDA")
+def test_the_nccl_path_is_linked():
+    module = BIN.parent / "trainer" / "libckpt-train-cuda.so"
+    report = subprocess.check_output(["ldd", "-r", module], text=True, stderr=subprocess.STDOUT)
+    assert "libnccl" in report and "undefined symbol" not in report and "not found" not in report
+    assert b"ProcessGroupNCCL" in module.read_bytes()

@@ -4,6 +4,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
@@ -41,8 +42,6 @@ class TorchCuda final : public Cuda {
   void use(int device) override {
     at::globalContext().lazyInitDevice(at::kCUDA);
     c10::cuda::set_device(static_cast<c10::DeviceIndex>(device));
-    // The default stream cannot be captured.
-    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
   }
 
   bool has_bfloat16() const override { return at::cuda::getCurrentDeviceProperties()->major >= 8; }
@@ -71,7 +70,8 @@ class TorchCuda final : public Cuda {
   std::function<void()> capture(const std::function<void()>& work) const override {
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
     synchronize();
-    // The loader's threads go on pinning memory meanwhile.
+    // The loader and the saver go on pinning and freeing memory meanwhile, for the usual stream.
+    const c10::cuda::CUDAStreamGuard stream(c10::cuda::getStreamFromPool());
     graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
     work();
     graph->capture_end();

@@ -39,8 +39,11 @@ std::vector<std::string> slots_of(const OptimizerConfig& config) {
 /// The fused kernels pair elements by address, whatever the strides say.
 at::Tensor laid_out_like(const at::Tensor& parameter, at::Tensor gradient) {
   if (gradient.is_sparse()) gradient = gradient.to_dense();
-  return gradient.strides() == parameter.strides() ? gradient
-                                                   : at::empty_like(parameter).copy_(gradient);
+  if (gradient.strides() == parameter.strides()) return gradient;
+  // The stride of a dimension of size 1 means nothing.
+  return gradient.squeeze().strides() == parameter.squeeze().strides()
+             ? gradient.as_strided(parameter.sizes(), parameter.strides())
+             : at::empty_like(parameter).copy_(gradient);
 }
 
 }  // namespace
