@@ -3,7 +3,7 @@
 # demands a CUDA toolkit if the package is a CUDA build, as the default wheel is.
 #
 # For a CUDA build it defines LibTorch::cuda too, with the headers of CUDA and NCCL. A wheel brings
-# those along; otherwise they come from the conda environment or from CUDAToolkit_ROOT.
+# along all but CCCL's; otherwise they come from the conda environment or from CUDAToolkit_ROOT.
 
 find_path(LibTorch_INCLUDE_DIR ATen/ATen.h)
 find_library(LibTorch_CPU_LIBRARY torch_cpu)
@@ -29,11 +29,13 @@ file(GLOB cuda_roots ${LibTorch_ROOT}/../nvidia/* ${torch_libraries}/../targets/
 list(APPEND cuda_roots ${LibTorch_ROOT}/../triton/backends/nvidia ${torch_libraries}/..
   ${CUDAToolkit_ROOT} /usr/local/cuda)
 set(cuda_includes "")
-foreach(header cuda_runtime_api.h cublas_v2.h cusparse.h cusolverDn.h nccl.h crt/host_defines.h)
+foreach(header cuda_runtime_api.h cublas_v2.h cusparse.h cusolverDn.h nccl.h crt/host_defines.h
+    nv/target)
   string(MAKE_C_IDENTIFIER LibTorch_${header} folder)
-  find_path(${folder} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include)
+  find_path(${folder} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include include/cccl)
   if(NOT ${folder})
-    message(WARNING "${header} was not found, so ckpt-train will not use GPUs. Set CUDAToolkit_ROOT.")
+    message(WARNING "${header} was not found, so ckpt-train will not use GPUs. Set "
+      "CUDAToolkit_ROOT, or for a wheel: pip install nvidia-cuda-cccl (CUDA 12: nvidia-cuda-cccl-cu12)")
     return()
   endif()
   list(APPEND cuda_includes ${${folder}})

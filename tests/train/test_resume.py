@@ -122,7 +122,7 @@ def test_a_damaged_checkpoint_is_passed_over(damage):
         flip_a_bit_of(saved()["optimizer"]["state"][0]["exp_avg"], last)
     else:
         last.write_bytes(last.read_bytes()[: 3000 if damage == "cut" else 0])
-    assert "damaged" in run("train", "-c", "config.json", "-o", "out", "--dry-run").stderr
+    assert "damaged" in train("--dry-run").stderr
     said = train("-r", last, train__epochs=4).stderr
     assert "last.pth is damaged" in said and "resuming out/step-00000010.pth" in said
     assert_same_run("out", "unbroken")

@@ -219,7 +219,7 @@ int launch(const LaunchOptions& options, const std::function<void(const Placemen
       is_launched ? placement_by_torchrun(options) : placement_by_options(options);
   placement.timeout_seconds = options.timeout_seconds;
   if (is_launched || (placement.local_ranks == 1 && options.retries == 0)) {
-    const Descriptor listener = listen_if_local(placement);
+    [[maybe_unused]] const Descriptor listener = listen_if_local(placement);
     be_rank(placement, rank);
   }
 

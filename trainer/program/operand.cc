@@ -10,7 +10,7 @@ namespace {
 using Kind = Argument::Kind;
 using Wants = Operand::Wants;
 
-c10::IValue coerced(c10::IValue value, Wants wants) {
+c10::IValue coerced(const c10::IValue& value, Wants wants) {
   // A wrapped number promotes types as a Python number does.
   if (wants == Wants::tensor && value.isScalar()) {
     return at::native::wrapped_scalar_tensor(value.toScalar());
