@@ -41,6 +41,8 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
 endforeach()
 target_include_directories(ckpt-train-torch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 
+add_subdirectory(detection)
+
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/ckpt)
 cmake_path(GET LibTorch_CPU_LIBRARY PARENT_PATH torch_folder)
 add_library(ckpt-train-module MODULE command_line.cc)

@@ -52,8 +52,10 @@ std::unique_ptr<Task> task_for(Config& config, const Archive& program,
   DataConfig& data = config.data;
   if (!data.batch_size) data.batch_size = nearest_batch(program, kUsualBatch);
   if (!data.val_batch_size) data.val_batch_size = nearest_batch(eval_program, *data.batch_size);
-  std::unique_ptr<Task> task =
-      (config.task == "loss" ? loss_task : classification_task)(config, program, eval_program);
+  const auto make_task = config.task == "loss"        ? loss_task
+                         : config.task == "detection" ? detection_task
+                                                      : classification_task;
+  std::unique_ptr<Task> task = make_task(config, program, eval_program);
   choose_best_metric(config, *task);
   return task;
 }

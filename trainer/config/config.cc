@@ -1,6 +1,7 @@
 #include "config/config.h"
 
 #include "config/fields.h"
+#include "detection/fields.h"
 
 namespace ckpt::train {
 namespace {
@@ -15,14 +16,11 @@ void describe(Fields& field, ImageConfig& image) {
   field("data.interpolation", image.interpolation, {.choices = {"bilinear", "bicubic"}});
   field("data.crop_scale", image.crop_scale, {.least = kTiny, .most = 1, .lengths = {2}});
   field("data.crop_ratio", image.crop_ratio, {.least = kTiny, .lengths = {2}});
-  field("data.val_crop", image.val_crop, {.least = kTiny, .most = 1});
   field("data.flip", image.flip);
 }
 
 template <typename Fields>
 void describe(Fields& field, DataConfig& data) {
-  field("data.train", data.train, {.is_required = true});
-  field("data.val", data.val);
   field("data.batch_size", data.batch_size, {.least = 1});
   field("data.val_batch_size", data.val_batch_size, {.least = 1, .shapes_result = false});
   field("data.shuffle", data.shuffle);
@@ -106,14 +104,22 @@ void describe(Fields& field, TrainConfig& train, const ScheduleConfig& schedule)
 
 template <typename Fields>
 void describe(Fields& field, Config& config) {
-  field("task", config.task, {.choices = {"loss", "classification"}, .is_required = true});
+  field("task", config.task,
+        {.choices = {"loss", "classification", "detection"}, .is_required = true});
   field("model.program", config.model.program, {.is_required = true});
   field("model.eval_program", config.model.eval_program);
   field("model.freeze", config.model.freeze);
   field("model.reinit", config.model.reinit);
+  if (config.task == "detection") {
+    describe(field, config.detection, config.data);
+  } else {
+    field("data.train", config.data.train, {.is_required = true});
+    field("data.val", config.data.val);
+  }
   describe(field, config.data);
+  if (config.task != "loss") describe(field, config.data.image);
   if (config.task == "classification") {
-    describe(field, config.data.image);
+    field("data.val_crop", config.data.image.val_crop, {.least = kTiny, .most = 1});
     field("loss.label_smoothing", config.loss.label_smoothing, {.most = 1});
   }
   describe(field, config.optimizer);

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "detection/settings.h"
+
 /// A run's settings. docs/config.md explains each; config.cc has their keys and their rules.
 namespace ckpt::train {
 
@@ -107,6 +109,7 @@ struct Config {
   ModelConfig model;
   DataConfig data;
   LossConfig loss;
+  DetectionConfig detection;
   OptimizerConfig optimizer;
   ScheduleConfig schedule;
   TrainConfig train;

@@ -23,6 +23,8 @@ class Reporter {
   void open_without_run(const std::filesystem::path& folder);
   /// Does nothing before either of those.
   void file(const std::string& name, std::string_view content) const;
+  /// Where `file` writes, or empty if it does not.
+  const std::filesystem::path& folder() const { return folder_; }
 
   void log(const std::string& line);
   /// It does not throw.

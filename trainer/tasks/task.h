@@ -52,6 +52,8 @@ std::unique_ptr<Task> loss_task(Config& config, const Archive& program,
                                 const Archive& eval_program);
 std::unique_ptr<Task> classification_task(Config& config, const Archive& program,
                                           const Archive& eval_program);
+std::unique_ptr<Task> detection_task(Config& config, const Archive& program,
+                                     const Archive& eval_program);
 
 /// An evaluation whose figures are means over the samples.
 class Averages : public Evaluation {
