@@ -96,6 +96,9 @@ def test_resizing_is_pillows(interpolation):
     expected = torch.stack([levels(file.resize((24, 17), kind)) for file in opened()])
     actual = seen((17, 24), interpolation=interpolation)
     torch.testing.assert_close(actual, expected, atol=1.2, rtol=0)
+    # Pillow takes the passes in the other order for some tall images.
+    is_wide = torch.from_numpy(sizes[:, 0] >= sizes[:, 1])
+    assert ((actual - expected)[is_wide].abs() < 0.01).float().mean() > 0.98
 
 
 def test_a_grey_model():

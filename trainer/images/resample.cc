@@ -50,32 +50,68 @@ struct Taps {
   std::vector<float> weights;
 };
 
-CKPT_VECTORIZED void add_weighted(float* __restrict sums, const std::uint8_t* __restrict levels,
-                                  std::size_t count, float weight) {
-  for (std::size_t i = 0; i < count; ++i) sums[i] += weight * static_cast<float>(levels[i]);
+float whole_level(float level) {
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): what is negative becomes 0 anyway.
+  return static_cast<float>(std::clamp(static_cast<int>(level + 0.5F), 0, 255));
 }
 
-CKPT_VECTORIZED void paint_row(const float* row, const Taps& across, const Rendering& rendering,
-                               const Canvas& canvas, float* out) {
-  const Colour gain{rendering.gain[0], rendering.gain[1], rendering.gain[2]};
-  const Colour bias{rendering.bias[0], rendering.bias[1], rendering.bias[2]};
+/// `Count` is `across.count`, or 0 for any.
+template <std::size_t Count>
+void blend_across(const float* __restrict levels, const Taps& across, float* __restrict out) {
+  const std::size_t count = Count != 0 ? Count : across.count;
   const float* weight = across.weights.data();
   for (const std::size_t first : across.first) {
-    const float* source = row + (first - across.begin) * Pixels::kBytes;
-    Colour sum{};
-    for (std::size_t i = 0; i < across.count; ++i) {
+    const float* source = levels + (first - across.begin) * Pixels::kBytes;
+    Colour sum = *weight++ * load<Colour>(source);
+    for (std::size_t i = 1; i < count; ++i) {
       sum += *weight++ * load<Colour>(source + i * Pixels::kBytes);
     }
-    sum = sum < 0 ? 0 : sum;
-    sum = sum > 255 ? 255 : sum;
-    if (rendering.channels == 1) {
-      *out = (0.299F * sum[0] + 0.587F * sum[1] + 0.114F * sum[2]) * gain[0] + bias[0];
-    } else {
-      sum = sum * gain + bias;
-      for (int channel = 0; channel < 3; ++channel)
-        out[channel * canvas.channel_step] = sum[channel];
+    store(out, sum);
+    out += Pixels::kBytes;
+  }
+}
+
+/// One row at the target's width, as three planes. `scratch` has room for it at both widths.
+CKPT_VECTORIZED void resize_row(const std::uint8_t* __restrict row, const Taps& across,
+                                float* __restrict scratch, float* __restrict planes) {
+  const std::size_t bytes = (across.end - across.begin) * Pixels::kBytes;
+  std::copy_n(row + across.begin * Pixels::kBytes, bytes, scratch);
+  float* blended = scratch + bytes;
+  switch (across.count) {
+    case 2: blend_across<2>(scratch, across, blended); break;
+    case 3: blend_across<3>(scratch, across, blended); break;
+    case 4: blend_across<4>(scratch, across, blended); break;
+    default: blend_across<0>(scratch, across, blended);
+  }
+  const std::size_t width = across.first.size();
+  for (std::size_t x = 0; x < width; ++x) {
+    for (std::size_t channel = 0; channel < 3; ++channel) {
+      planes[channel * width + x] = whole_level(blended[x * Pixels::kBytes + channel]);
     }
-    out += canvas.x_step;
+  }
+}
+
+CKPT_VECTORIZED void add_weighted(float* __restrict sums, const float* __restrict levels,
+                                  std::size_t count, float weight) {
+  for (std::size_t i = 0; i < count; ++i) sums[i] += weight * levels[i];
+}
+
+CKPT_VECTORIZED void paint_row(float* __restrict planes, const Rendering& rendering,
+                               const Canvas& canvas, float* out) {
+  const std::int64_t width = canvas.width;
+  for (std::int64_t x = 0; rendering.channels == 1 && x < width; ++x) {
+    planes[x] = 0.299F * planes[x] + 0.587F * planes[width + x] + 0.114F * planes[2 * width + x];
+  }
+  for (std::int64_t channel = 0; channel < rendering.channels; ++channel) {
+    const float gain = rendering.gain[channel];
+    const float bias = rendering.bias[channel];
+    const auto paint = [&](std::ptrdiff_t step) {
+      for (std::int64_t x = 0; x < width; ++x) out[x * step] = whole_level(planes[x]) * gain + bias;
+    };
+    // Only a step that is known is vectorised.
+    canvas.x_step == 1 ? paint(1) : canvas.x_step == -1 ? paint(-1) : paint(canvas.x_step);
+    planes += width;
+    out += canvas.channel_step;
   }
 }
 
@@ -104,14 +140,20 @@ void resample(const Pixels& pixels, const Rendering& rendering, const Canvas& ca
   const Region& region = pixels.wanted;
   const Taps across(region.x, region.width, pixels.width, canvas.width, rendering.is_bicubic);
   const Taps down(region.y, region.height, pixels.height, canvas.height, rendering.is_bicubic);
-  std::vector<float> row((across.end - across.begin) * Pixels::kBytes);
+  std::vector<float> scratch((across.end - across.begin + canvas.width) * Pixels::kBytes);
+  std::vector<float> sums(3 * canvas.width);
+  std::vector<float> recent_rows(down.count * sums.size());
+  std::size_t next_row = 0;
   for (std::int64_t y = 0; y < canvas.height; ++y) {
-    std::ranges::fill(row, 0);
+    std::ranges::fill(sums, 0);
     for (std::size_t i = 0; i < down.count; ++i) {
-      add_weighted(row.data(), pixels.row(down.first[y] + i) + across.begin * Pixels::kBytes,
-                   row.size(), down.weights[y * down.count + i]);
+      const std::size_t row = down.first[y] + i;
+      float* resized = &recent_rows[row % down.count * sums.size()];
+      if (row >= next_row) resize_row(pixels.row(row), across, scratch.data(), resized);
+      next_row = std::max(next_row, row + 1);
+      add_weighted(sums.data(), resized, sums.size(), down.weights[y * down.count + i]);
     }
-    paint_row(row.data(), across, rendering, canvas, canvas.origin + y * canvas.y_step);
+    paint_row(sums.data(), rendering, canvas, canvas.origin + y * canvas.y_step);
   }
 }
 

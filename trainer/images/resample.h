@@ -34,7 +34,8 @@ struct Canvas {
   Canvas transposed() const { return {origin, height, width, y_step, x_step, channel_step}; }
 };
 
-/// Fills `canvas` from the wanted region, with the antialiasing filters that Pillow uses.
+/// Fills `canvas` from the wanted region as Pillow would: with its antialiasing filters, first
+/// across and then down, and rounding to whole levels after each. Some models feel that rounding.
 void resample(const Pixels& pixels, const Rendering& rendering, const Canvas& canvas);
 
 }  // namespace ckpt::train
