@@ -8,7 +8,7 @@ PYTHON := $(VENV)/bin/python
 TORCH ?= $(shell python3 -c 'import torch; print(torch.__path__[0])' 2>/dev/null)
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
             libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev
-TRAINER_PACKAGES := libjpeg-dev libspng-dev libyaml-cpp-dev
+TRAINER_PACKAGES := libjpeg-dev libsimdjson-dev libspng-dev libyaml-cpp-dev
 SOURCES = $(shell find lib tools trainer tests docs -name '*.cc' -o -name '*.h')
 
 export CKPT_BIN := $(abspath $(BUILD))/bin
@@ -57,7 +57,8 @@ demo-train: with-torch
 
 # With the active environment's Python, which needs pytest and the oracles too.
 check-gpu: trainer
-	python3 -m pytest tests/gpu
+	cmake --build $(BUILD) --target ckpt-detection-ops
+	python3 -m pytest tests/gpu tests/train/test_detection_loss.py tests/train/test_detection_training.py
 	python3 bench/train.py --data $(BUILD)/bench-data --device cuda
 
 test: with-torch
@@ -78,6 +79,8 @@ bench: with-torch $(VENV)/bench.installed
 	$(MAKE) --no-print-directory tools
 	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
 	$(PYTHON) bench/train.py --data $(BUILD)/bench-data $(ONLY)
+	cmake --build $(BUILD) --target ckpt-detection-ops
+	$(PYTHON) bench/detection.py --data $(BUILD)/bench-data $(ONLY)
 
 install: tools
 	cmake --install $(BUILD) --prefix $(PREFIX)

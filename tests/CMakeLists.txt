@@ -33,3 +33,8 @@ if(TARGET ckpt::torch)
   add_executable(predict ${PROJECT_SOURCE_DIR}/docs/examples/predict.cc)
   target_link_libraries(predict PRIVATE ckpt::torch)
 endif()
+
+if(TARGET ckpt-train)
+  add_library(ckpt-detection-ops MODULE trainer/detection_ops.cc)
+  target_link_libraries(ckpt-detection-ops PRIVATE ckpt-train-set-loss)
+endif()
