@@ -7,8 +7,8 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 TORCH ?= $(shell python3 -c 'import torch; print(torch.__path__[0])' 2>/dev/null)
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
-            libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev
-TRAINER_PACKAGES := libjpeg-dev libsimdjson-dev libspng-dev libyaml-cpp-dev
+            libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev \
+            libjpeg-dev libsimdjson-dev libspng-dev libyaml-cpp-dev
 SOURCES = $(shell find lib tools trainer tests docs -name '*.cc' -o -name '*.h')
 
 export CKPT_BIN := $(abspath $(BUILD))/bin
@@ -41,12 +41,10 @@ $(VENV)/%.installed: %/requirements.txt | $(PYTHON)
 
 # From here on, `make` builds ckpt-train and ckpt::torch too, against the PyTorch that the tests use.
 with-torch: $(BUILD)/CMakeCache.txt $(VENV)/tests.installed
-	@scripts/install-packages $(TRAINER_PACKAGES)
 	cmake -S . -B $(BUILD) -DLibTorch_ROOT=$(abspath $(VENV))/lib/$$(ls $(VENV)/lib)/site-packages/torch
 
 # The same against the user's own: the PyTorch of the active environment, or TORCH=FOLDER.
 trainer: $(BUILD)/CMakeCache.txt
-	@scripts/install-packages $(TRAINER_PACKAGES)
 	@test -n '$(TORCH)' || { echo 'python3 has no PyTorch; activate it, or set TORCH.' >&2; false; }
 	cmake -S . -B $(BUILD) -U 'LibTorch_*' -DLibTorch_ROOT='$(abspath $(TORCH))'
 	$(MAKE) --no-print-directory tools

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <future>
+#include <iostream>
 #include <thread>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -79,6 +80,8 @@ struct Group::Backends {
 Group::Group(const Placement& placement, const Device& device)
     : rank_(placement.rank), size_(placement.ranks) {
   if (size_ == 1) return;
+  // Some releases of Gloo greet on it, among our records, which do not go through it.
+  std::cout.rdbuf(nullptr);
   backends_ = std::make_unique<Backends>();
   const std::chrono::seconds timeout(placement.timeout_seconds);
   const std::string where = fmt::format("cannot meet the other ranks at {}:{}",
