@@ -64,8 +64,9 @@ cli::Status run(Settings& settings) {
 
 extern "C" int ckpt_train_main(int argc, char** argv) {
   ckpt::train::Settings settings;
-  for (int i = 0; i < argc; ++i)
+  for (int i = 0; i < argc; ++i) {
     settings.options.command += (i > 0 ? " " : "") + ckpt::shell_quoted(argv[i]);
+  }
   ckpt::cli::Command command("ckpt-train",
                              "Fine-tune an exported PyTorch model, with exact resume.");
   ckpt::train::describe(command, settings);

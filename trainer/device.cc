@@ -87,8 +87,9 @@ Device::Device(const std::string& name, unsigned threads, const Placement& place
   ::mallopt(M_MMAP_MAX, 0);
   ::mallopt(M_TRIM_THRESHOLD, -1);
 
-  if (config.amp == "auto")
+  if (config.amp == "auto") {
     config.amp = cuda_ == nullptr || cuda_->has_bfloat16() ? "bfloat16" : "float16";
+  }
   if (config.amp != "off") autocast_dtype_ = config.amp == "float16" ? at::kHalf : at::kBFloat16;
 }
 

@@ -15,8 +15,9 @@ bool feed(Session& session, Evaluation& evaluation, std::int64_t most_batches) {
   Forward forward =
       session.model.bind(program, takes_ema ? session.ema.tensors() : session.model.tensors());
   for (std::size_t i = 0; i < forward.weights.size(); ++i) {
-    if (program.writes(program.archive().weights[i]))
+    if (program.writes(program.archive().weights[i])) {
       forward.weights[i] = forward.weights[i].clone();
+    }
   }
   // A model that draws noise gets the same each time, and training gets its own sequence back.
   const std::string random_state = device.random_state();

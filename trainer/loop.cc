@@ -46,8 +46,9 @@ bool improves(const Metrics& metrics, const TrainConfig& config, Metrics& best) 
   const double* value = find_named(metrics, config.best_metric);
   const double* before = find_named(best, config.best_metric);
   if (value == nullptr || !std::isfinite(*value)) return false;
-  if (before != nullptr && (config.best_mode == "min" ? *value >= *before : *value <= *before))
+  if (before != nullptr && (config.best_mode == "min" ? *value >= *before : *value <= *before)) {
     return false;
+  }
   best = {{config.best_metric, *value}};
   return true;
 }
@@ -83,13 +84,18 @@ bool train(Session& session) {
   const Progress& progress = session.progress;
   Step step(session);
   Saver saver(session);
+  bool has_evaluated = false;
   while (progress.epoch < config.epochs) {
     const Clock::time_point began = Clock::now();
     const bool is_last = progress.epoch + 1 == config.epochs;
     const bool evaluates =
         session.task->val && (is_last || is_due(progress.epoch + 1, config.eval_every));
     std::optional<Metrics> validation;
-    if (train_epoch(session, step, saver)) validation = evaluates ? evaluate(session) : Metrics();
+    if (train_epoch(session, step, saver)) {
+      // The first evaluation is where a bad sample shows, and must not cost what has been trained.
+      if (evaluates && !std::exchange(has_evaluated, true)) saver.save();
+      validation = evaluates ? evaluate(session) : Metrics();
+    }
     if (!validation) {
       saver.save_and_wait();
       return false;

@@ -69,8 +69,9 @@ Model::Model(const Program& program, const Config& config, at::Device device)
   for (Weight& weight : weights_) {
     if (!weight.is_in_state_dict()) loads.emplace_back(weight.tensor, weight.stored->tensor);
     if (!weight.is_parameter() || !weight.stored->requires_grad ||
-        weight.matches(config.model.freeze))
+        weight.matches(config.model.freeze)) {
       continue;
+    }
     if (weight.tensor.is_complex()) {
       fail(Fault::unsupported, "{}: {} is complex, and only real parameters are trained",
            program.archive().file, weight.names.front());

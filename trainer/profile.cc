@@ -25,8 +25,9 @@ class Stopwatch {
   void lap(std::string_view name) {
     device_.synchronize();
     const std::chrono::duration<double, std::milli> taken = Clock::now() - last_;
-    if (!name.empty())
+    if (!name.empty()) {
       add_weighted(milliseconds, {{std::string(name), taken.count()}}, 1.0 / kMeasuredSteps);
+    }
     last_ = Clock::now();
   }
 
@@ -111,8 +112,9 @@ void profile(Session& session) {
   take_steps(kMeasuredSteps, unused);
   at::removeCallback(handle);
   operator_watch = nullptr;
-  if (session.group.rank() == 0)
+  if (session.group.rank() == 0) {
     print(phases.milliseconds, operators.milliseconds, session.options.json);
+  }
 }
 
 }  // namespace ckpt::train

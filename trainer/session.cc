@@ -6,6 +6,7 @@
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "program/shapes.h"
+#include "run/identity.h"
 
 namespace ckpt::train {
 namespace {
@@ -139,8 +140,8 @@ Session::Session(const Options& options, Config given, const Placement& placemen
   }
   if (!options.eval_only) {
     if (sampler.epoch_samples() == 0) {
-      fail(Fault::usage, "{}: its {} do not fill one batch of {} on {}", config.data.train.string(),
-           counted(sampler.dataset_size, "sample"), sampler.batch_size,
+      fail(Fault::usage, "{}: it has {}, too few for one batch of {} on {}",
+           config.data.train.string(), counted(sampler.dataset_size, "sample"), sampler.batch_size,
            counted(group.size(), "rank"));
     }
     optimizer.emplace(config, model, device.id());
@@ -151,6 +152,7 @@ Session::Session(const Options& options, Config given, const Placement& placemen
   identity.insert({{"model.program", program.archive().digest},
                    {"data.train", task->train->digest()},
                    {"data.val", task->val ? task->val->digest() : "null"},
+                   {kClassesKey, fingerprint(task->classes())},
                    {"ranks", std::to_string(group.size())},
                    {"device", c10::DeviceTypeName(device.id().type(), true)}});
   check_ranks_agree(identity, group);

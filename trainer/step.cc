@@ -15,8 +15,9 @@ namespace {
 void warn_of_unused(Session& session) {
   std::vector<std::string> names;
   for (const Weight& weight : session.model.weights()) {
-    if (weight.tensor.requires_grad() && !weight.tensor.grad().defined())
+    if (weight.tensor.requires_grad() && !weight.tensor.grad().defined()) {
       names.push_back(weight.names.front());
+    }
   }
   if (names.empty()) return;
   session.reporter.warn(fmt::format("the loss does not depend on {}, such as {}",
@@ -77,8 +78,9 @@ at::Tensor Step::replayed_passes(const Batch& batch) {
     replay_.batch.tensors[i].second.copy_(batch.tensors[i].second);
   }
   replay_.run();
-  for (std::size_t i = 0; i < parameters_.size(); ++i)
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
     parameters_[i].mutable_grad() = replay_.gradients[i];
+  }
   return replay_.losses.clone();
 }
 

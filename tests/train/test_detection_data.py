@@ -231,6 +231,12 @@ BAD_SETS = {
     "but image 3 of val.json was annotated at 500 by": lambda c: c["images"][1].update(width=500),
     'val.json: category 9 is "cat" here, but "kind 9" in the training set': rename_category,
     "val.json: category 4 has objects here, but the training set does not": add_category,
+    "val.json: every bbox is from 0 to 1": lambda c: [
+        a.update(bbox=[0.1, 0.2, 0.3, 0.4]) for a in c["annotations"]
+    ],
+    "exists, but a file_name is a path from": lambda c: c["images"][1].update(
+        file_name="/upload/" + c["images"][1]["file_name"]
+    ),
     "val.json: it has no images": lambda c: c.update(images=[], annotations=[]),
 }
 
@@ -248,6 +254,7 @@ BAD_SETTINGS = {
     "dimension 3 of images must be 56": {"data__scales": [40, 64]},
     "data.max_size needs the shorter side": {"data__max_size": 100},
     "it lacks data.val.images": {"data__val__images": None},
+    "not APl": {"train__best_metric": "APl"},
     "data.train must be a mapping": {"data__train": "set"},
     "unknown key loss.gamma": {"loss__gamma": 2},
     "train.best_metric must be one of AP, AP50": {"train__best_metric": "mAP"},
@@ -274,6 +281,29 @@ def test_changed_annotations_are_not_resumed(coco):
     coco["annotations"][0]["bbox"][0] += 1
     save_set("set", coco)
     assert "data.train" in train(train__epochs=2, status=1).stderr
+
+
+def test_a_run_is_not_evaluated_under_other_classes(coco):
+    train()
+    coco["categories"][0]["name"] = "cat"
+    for folder in ("set", "val"):
+        save_set(folder, coco)
+    assert "stood for other classes" in train("--eval-only", status=1).stderr
+    train("--eval-only", "--allow-change", "classes")
+
+
+def test_a_set_with_nothing_to_learn_is_refused(coco):
+    for annotation in coco["annotations"]:
+        annotation["bbox"][0] += 5000
+    save_set("set", coco)
+    assert "nothing in it can be learned" in train("--dry-run", status=2).stderr
+
+
+def test_a_bad_validation_image_does_not_cost_the_epoch(coco):
+    coco["images"][1]["width"] = 500
+    save_set("val", coco)
+    train(status=2)
+    assert saved()["global_step"] > 0
 
 
 def test_predictions_that_are_not_finite_are_refused(coco):

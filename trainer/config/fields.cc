@@ -47,8 +47,9 @@ void FieldReader::reject_key(const std::string& key, const std::string& origin) 
     if (key.starts_with(known + ".") && key.find('.', known.size() + 1) == std::string::npos) {
       fail(Fault::usage, "{}: {} does not take such a list or mapping", origin, known);
     }
-    if (!section.empty() && known.starts_with(section))
+    if (!section.empty() && known.starts_with(section)) {
       siblings.push_back(known.substr(section.size()));
+    }
   }
   const std::string_view start = std::string_view(key).substr(0, 100);
   const std::string& nearest = *std::ranges::min_element(

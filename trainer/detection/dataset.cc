@@ -55,8 +55,9 @@ class DetectionDataset final : public Dataset {
     const Coco& coco = set_->coco();
     std::int64_t most_objects = 0;
     for (std::size_t image = 0; inputs_.takes_targets() && image < coco.images.size(); ++image) {
-      const std::int64_t objects =
-          std::ranges::count(coco.annotations_of(image), false, &Annotation::crowd);
+      const std::int64_t objects = std::ranges::count_if(
+          coco.annotations_of(image),
+          [&](const Annotation& annotation) { return set_->is_trained_on(annotation); });
       if (inputs_.boxes->expressions[1].empty() && objects > inputs_.boxes->example[1]) {
         fail(Fault::usage, "{}: image {} has {}, but {} takes {}; export it with dynamic targets",
              set_->file(), as_json(coco.images[image].id), counted(objects, "object"),

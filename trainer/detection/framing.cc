@@ -59,6 +59,11 @@ std::vector<Extent> Framer::largest_canvases(std::span<const CocoImage> images,
       const Region whole{0, 0, is_stated ? image.width : 1.0, is_stated ? image.height : 1.0};
       largest = canvas(std::array{Frame{whole, resized(whole, scale)}}, largest);
     }
+    for (const double ratio : image_.crop_ratio) {
+      const Region crop{0, 0, ratio, 1};
+      if (!is_training_ || image_.crop_scale.empty()) break;
+      largest = canvas(std::array{Frame{crop, resized(crop, scale)}}, largest);
+    }
     canvases.push_back(largest);
   }
   return canvases;

@@ -39,7 +39,8 @@ class Framer {
 
   /// The size of a batch that holds these frames.
   Extent canvas(std::span<const Frame> frames, Extent least) const;
-  /// At each scale, that of a batch of all these images, as far as their sizes are stated.
+  /// At each scale, that of a batch of all these images and their crops, as far as sizes are
+  /// stated.
   std::vector<Extent> largest_canvases(std::span<const CocoImage> images, Extent least) const;
 
  private:

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 ImageSet::ImageSet(std::string file, fs::path folder)
     : file_(std::move(file)), folder_(std::move(folder)), coco_(read_coco(file_)) {
   if (coco_.images.empty()) fail(Fault::usage, "{}: it has no images", file_);
+  check_boxes();
   find_images();
 }
 
@@ -32,9 +33,18 @@ void ImageSet::find_images() {
   const auto first = std::ranges::find(is_missing, true);
   if (first == is_missing.end()) return;
   const CocoImage& image = coco_.images[first - is_missing.begin()];
-  fail(Fault::io, "{}: image {}: there is no file {} (missing: {} of {})", file_, as_json(image.id),
-       (folder_ / image.file_name).string(), std::ranges::count(is_missing, true),
-       counted(coco_.images.size(), "image"));
+  std::vector<std::string> hints;
+  if (const fs::path bare = folder_ / fs::path(image.file_name).filename();
+      fs::is_regular_file(bare)) {
+    hints.push_back(
+        fmt::format("{} exists, but a file_name is a path from the images folder", bare.string()));
+  }
+  throw Error(
+      Fault::io,
+      fmt::format("{}: image {}: there is no file {} (missing: {} of {})", file_, as_json(image.id),
+                  (folder_ / image.file_name).string(), std::ranges::count(is_missing, true),
+                  counted(coco_.images.size(), "image")),
+      hints);
 }
 
 std::unique_ptr<ImageFile> ImageSet::open(std::size_t image) const {
@@ -54,15 +64,29 @@ std::unique_ptr<ImageFile> ImageSet::open(std::size_t image) const {
        path, upright.width, upright.height, as_json(stated.id), file_, stated.width, stated.height);
 }
 
+bool ImageSet::is_trained_on(const Annotation& annotation) const {
+  const CocoImage& image = coco_.images[annotation.image];
+  // An image of no stated size counts as endless.
+  const auto side = [](int pixels) { return pixels > 0 ? pixels : HUGE_VAL; };
+  return !annotation.crowd &&
+         visible_part(annotation.box, {0, 0, side(image.width), side(image.height)});
+}
+
+void ImageSet::check_boxes() const {
+  const auto is_within_a_pixel = [](const Annotation& annotation) {
+    const Box& box = annotation.box;
+    return std::max({box.x, box.y, box.width, box.height}) <= 1 && box.area() > 0 && box.area() < 1;
+  };
+  if (!coco_.annotations.empty() && std::ranges::all_of(coco_.annotations, is_within_a_pixel)) {
+    fail(Fault::usage, "{}: every bbox is from 0 to 1, but COCO's are in pixels", file_);
+  }
+}
+
 std::string ImageSet::summary() const {
   const auto& all = coco_.annotations;
   const std::size_t crowds = std::ranges::count(all, true, &Annotation::crowd);
   const std::size_t empty = std::ranges::count_if(all, [&](const Annotation& annotation) {
-    const CocoImage& image = coco_.images[annotation.image];
-    // An image of no stated size counts as endless.
-    const auto side = [](int pixels) { return pixels > 0 ? pixels : HUGE_VAL; };
-    const Region whole{0, 0, side(image.width), side(image.height)};
-    return !annotation.crowd && !visible_part(annotation.box, whole);
+    return !annotation.crowd && !is_trained_on(annotation);
   });
   return fmt::format("{} with {}, not counting {} and {} empty or outside the image",
                      counted(coco_.images.size(), "image"),

@@ -23,6 +23,9 @@ class ImageSet {
   /// Turned the way that it was annotated. Throws if it has another size than the file says.
   std::unique_ptr<ImageFile> open(std::size_t image) const;
 
+  /// Whether it is no crowd, and has some area within its image.
+  bool is_trained_on(const Annotation& annotation) const;
+
   /// How many images and boxes it has, and how many boxes training leaves out.
   std::string summary() const;
   /// Of all that training reads in the annotations.
@@ -32,6 +35,7 @@ class ImageSet {
   std::vector<std::int64_t> labels;
 
  private:
+  void check_boxes() const;
   void find_images();
 
   std::string file_;

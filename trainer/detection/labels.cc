@@ -25,13 +25,20 @@ std::optional<std::int64_t> classes_for_ids(const Coco& coco) {
   if (const auto classes = classes_for_ids(coco)) {
     hints.push_back(fmt::format("data.labels: id needs a width of {}", *classes + extra));
   }
-  if (config.labels.empty()) hints.emplace_back("state data.labels to use part of a wider head");
+  if (config.labels.empty() && width - extra > std::ssize(coco.categories)) {
+    hints.emplace_back("state data.labels to use part of a wider head");
+  }
+  if (std::ranges::count(coco.annotations, 0U, &Annotation::category) == 0) {
+    hints.push_back(fmt::format(
+        "category {} has no objects; if it is only a parent, as Roboflow adds, remove it",
+        as_json(coco.categories.front().id)));
+  }
   hints.emplace_back(extra == 1 ? "that counts the last logit as no-object; a head with a sigmoid "
                                   "for each class needs another loss.name"
                                 : "a head with a no-object logit needs loss.name: softmax");
   throw Error(Fault::usage,
-              fmt::format("pred_logits has a width of {}, which does not fit these {} categories",
-                          width, coco.categories.size()),
+              fmt::format("pred_logits has a width of {}, which does not fit these {} categories{}",
+                          width, coco.categories.size(), extra == 1 ? " and no-object" : ""),
               hints);
 }
 
@@ -49,8 +56,9 @@ bool uses_ids(const Coco& coco, std::optional<std::int64_t> head_width,
     // A head that is merely wide enough may have been trained either way, but for this width.
     constexpr std::int64_t kCocoIds = 91;
     if (classes == count) return false;
-    if (for_ids && (classes == *for_ids || (classes == kCocoIds && *for_ids < classes)))
+    if (for_ids && (classes == *for_ids || (classes == kCocoIds && *for_ids < classes))) {
       return true;
+    }
   } else if (classes >= (is_told_ids ? *for_ids : count)) {
     return is_told_ids;
   }
@@ -69,8 +77,9 @@ std::vector<std::int64_t> training_labels(const Coco& train, const std::string& 
   std::vector<std::int64_t> labels(train.categories.size());
   std::iota(labels.begin(), labels.end(), 0);
   if (labelling == "id") {
-    for (std::int64_t& label : labels)
+    for (std::int64_t& label : labels) {
       label = std::get<std::int64_t>(train.categories[label].id.value);
+    }
   }
   return labels;
 }

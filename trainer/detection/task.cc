@@ -37,8 +37,9 @@ std::optional<std::int64_t> class_width(const Archive& program, const Archive& e
     if (!has_heads(*archive)) continue;
     for (const Head& head : heads_of(*archive)) {
       if (!width) width = head.width;
-      if (head.width == *width || (!head.suffix.empty() && head.width == loss.width_for(1)))
+      if (head.width == *width || (!head.suffix.empty() && head.width == loss.width_for(1))) {
         continue;
+      }
       fail(Fault::usage, "{}: its {} has a width of {}, but that of pred_logits in {} is {}",
            archive->file, head.logits, head.width, program.file, *width);
     }
@@ -69,8 +70,9 @@ class DetectionTask final : public Task {
     train = detection_dataset(train_set_, inputs, config, true);
     config_ = detection;
     if (config.data.val.empty()) return;
-    if (detection.val_images.empty())
+    if (detection.val_images.empty()) {
       fail(Fault::usage, "{}: it lacks data.val.images", config.file);
+    }
 
     eval_head_ = heads_of(eval_program).front();
     val_set_ = std::make_shared<ImageSet>(config.data.val, detection.val_images);
@@ -109,19 +111,40 @@ class DetectionTask final : public Task {
     return coco_evaluation(*val_set_, eval_head_, config_);
   }
   std::vector<std::string> metric_names() const override {
-    return {kCocoFigureNames.begin(), kCocoFigureNames.end()};
+    // A figure for a size that no object has is -1 whatever the model, so it can choose nothing.
+    const auto figures = coco_figures(val_set_->coco(), {}, 1);
+    std::vector<std::string> names;
+    for (std::size_t i = 0; i < figures.size(); ++i) {
+      if (figures[i] >= 0) names.emplace_back(kCocoFigureNames[i]);
+    }
+    return names;
   }
 
-  void introduce(Reporter& reporter) const override {
+  std::string classes() const override {
     const Coco& coco = train_set_->coco();
-    reporter.say(fmt::format("{}: {}; labels: {}", train_set_->file(), train_set_->summary(),
-                             config_.labels));
     std::string lines = "label\tid\tname\n";
     for (std::size_t at = 0; at < coco.categories.size(); ++at) {
       lines += fmt::format("{}\t{}\t{}\n", train_set_->labels[at], as_json(coco.categories[at].id),
                            printable(coco.categories[at].name));
     }
-    reporter.file("categories.tsv", lines);
+    return lines;
+  }
+
+  void introduce(Reporter& reporter) const override {
+    const auto& annotations = train_set_->coco().annotations;
+    const auto is_trained_on = [&](const Annotation& each) {
+      return train_set_->is_trained_on(each);
+    };
+    if (annotations.empty()) {
+      reporter.warn(train_set_->file() + " has no annotations, so all is background");
+    }
+    if (!annotations.empty() && std::ranges::none_of(annotations, is_trained_on)) {
+      fail(Fault::usage, "{}: nothing in it can be learned: {}", train_set_->file(),
+           train_set_->summary());
+    }
+    reporter.say(fmt::format("{}: {}; labels: {}", train_set_->file(), train_set_->summary(),
+                             config_.labels));
+    reporter.file("categories.tsv", classes());
   }
 
  private:

@@ -78,23 +78,26 @@ Placement placement_by_options(const LaunchOptions& options) {
   if (static_cast<int>(options.node_rank) >= nodes) {
     fail(Fault::usage, "--node-rank must be less than --nnodes");
   }
-  if (nodes > 1 && options.master_address.empty())
+  if (nodes > 1 && options.master_address.empty()) {
     fail(Fault::usage, "--nnodes needs --master-addr");
+  }
   if (options.master_port > UINT16_MAX) fail(Fault::usage, "--master-port must be below 65536");
   Placement placement{.rank = static_cast<int>(options.node_rank) * processes,
                       .ranks = nodes * processes,
                       .local_ranks = processes,
                       .serves = options.node_rank == 0};
   if (!options.master_address.empty()) placement.master_address = options.master_address;
-  if (options.master_port != 0 || nodes == 1)
+  if (options.master_port != 0 || nodes == 1) {
     placement.master_port = static_cast<int>(options.master_port);
+  }
   return placement;
 }
 
 /// A run on one machine is not open to others.
 Descriptor listen_if_local(Placement& placement) {
-  if (placement.ranks == 1 || !placement.serves || !is_loopback(placement.master_address))
+  if (placement.ranks == 1 || !placement.serves || !is_loopback(placement.master_address)) {
     return {};
+  }
   Descriptor listener = listen_on(placement.master_address, placement.master_port);
   placement.listener = listener.fd();
   return listener;

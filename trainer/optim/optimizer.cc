@@ -166,8 +166,9 @@ void Optimizer::step(double lr_factor) {
   const at::AutoDispatchBelowADInplaceOrView skips_autograd;
   const std::vector<Lists> all = take_gradients();
   std::vector<at::Tensor> gradients;
-  for (const Lists& lists : all)
+  for (const Lists& lists : all) {
     gradients.insert(gradients.end(), lists.gradients.begin(), lists.gradients.end());
+  }
   if (gradients.empty()) return;
   const Correction correction = correct(gradients);
   for (const Lists& lists : all) update(lists, lists.group->lr * lr_factor, correction);

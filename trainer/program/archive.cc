@@ -173,8 +173,9 @@ std::string digest_of(const Archive& archive) {
     append_sized(structure, weight.name);
     append_sized(structure, to_string(weight.tensor.shape));
     append(structure, weight.requires_grad);
-    if (weight.role >= Role::non_persistent_buffer)
+    if (weight.role >= Role::non_persistent_buffer) {
       constants.emplace_back(weight.name, weight.tensor);
+    }
   }
   return fingerprint(structure + fingerprint(constants));
 }

@@ -49,8 +49,9 @@ Instruction nested_instruction(const Node& node, const Scope& scope, Block::Obst
     } else if (blocks.empty()) {
       settings.push_back(scope.operand(argument));
     } else if (argument.kind == Argument::Kind::list) {
-      for (const Argument& item : argument.items)
+      for (const Argument& item : argument.items) {
         instruction.operands.push_back(scope.operand(item));
+      }
     } else {
       instruction.operands.push_back(scope.operand(argument));
     }
@@ -117,8 +118,9 @@ Block::Block(const Graph& graph, at::Device device, Obstacles& obstacles) {
       if (error.fault() != Fault::unsupported) throw;
       obstacles.emplace(node.target, fmt::format("{}: {}", place, error.what()));
     }
-    for (const Argument& output : node.outputs)
+    for (const Argument& output : node.outputs) {
       instruction.results.push_back(defines.operand(output));
+    }
     instruction.description = node.target + place;
     if (std::string& trains = instruction.effects.trains; !trains.empty()) trains += place;
     if (instruction.call) instructions_.push_back(std::move(instruction));
@@ -147,8 +149,9 @@ void Block::note_effects() {
       each.results.at(0).for_each_slot(
           [&](int slot) { roots[slot] = {inputs_.size() + (&each - instructions_.data())}; });
     }
-    for (const std::size_t operand : each.effects.written)
+    for (const std::size_t operand : each.effects.written) {
       written.merge(roots_of(each.operands.at(operand)));
+    }
     for (const auto& alias : each.effects.aliases) {
       each.results.at(alias.first).for_each_slot([&](int slot) {
         roots[slot].merge(roots_of(each.operands.at(alias.second)));
@@ -168,8 +171,9 @@ void Block::note_effects() {
 
 void Block::note_last_uses() {
   std::vector<bool> is_needed(slots_);
-  for (const Operand& output : outputs_)
+  for (const Operand& output : outputs_) {
     output.for_each_slot([&](int slot) { is_needed[slot] = true; });
+  }
   for (auto each = instructions_.rbegin(); each != instructions_.rend(); ++each) {
     const auto note = [&](int slot) {
       if (!is_needed[slot]) each->last_uses.push_back(slot);
@@ -188,8 +192,9 @@ void Block::run(Stack& stack) const {
     try {
       for (const Operand& operand : each.operands) stack.push_back(operand.get(slots));
       each.call(stack);
-      for (std::size_t i = 0; i < each.results.size(); ++i)
+      for (std::size_t i = 0; i < each.results.size(); ++i) {
         each.results[i].put(std::move(stack.at(i)), slots);
+      }
     } catch (const c10::Error& error) {
       fail(fault_of(error), "{} failed: {}", each.description, error.what_without_backtrace());
     }

@@ -71,8 +71,9 @@ void Operand::for_each_slot(const std::function<void(int)>& visit) const {
 
 Operand Scope::operand(const Argument& argument, c10::TypePtr type) const {
   if (!type) type = c10::AnyType::get();
-  if (argument.kind == Kind::none && type->kind() == c10::TypeKind::TensorType)
+  if (argument.kind == Kind::none && type->kind() == c10::TypeKind::TensorType) {
     return {at::Tensor()};
+  }
   if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
   Operand operand;
   if (type->kind() == c10::TypeKind::TensorType) operand.wants = Wants::tensor;

@@ -55,16 +55,18 @@ Tensors Program::run(const std::vector<at::Tensor>& weights, const Tensors& inpu
   checked_shapes_ = std::move(shapes);
 
   std::vector<at::Tensor> mutated;
-  for (const auto& mutation : archive_.mutations)
+  for (const auto& mutation : archive_.mutations) {
     mutated.push_back(stack[mutation.second].toTensor());
+  }
   naming(archive_.file, [&] { block_.run(stack); });
   for (std::size_t i = 0; i < mutated.size(); ++i) {
     // As BatchNorm itself does, this leaves alone the version that autograd checks.
     mutated[i].variable_data().copy_(stack[archive_.mutations[i].first].toTensor().detach());
   }
   Tensors outputs;
-  for (const Port& port : archive_.outputs)
+  for (const Port& port : archive_.outputs) {
     outputs.emplace_back(port.name, stack[port.position].toTensor());
+  }
   return outputs;
 }
 

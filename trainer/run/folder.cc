@@ -42,8 +42,9 @@ void RunFolder::claim() {
   if (error) fail(Fault::io, "{}: cannot create: {}", path_.string(), error.message());
   const fs::path name = path_ / ".lock";
   for (const char* file : {"metrics.jsonl", "command.txt", "model_summary.txt", "classes.txt"}) {
-    if (fs::exists(path_ / file) && !fs::exists(name) && !fs::exists(path_ / kLast))
+    if (fs::exists(path_ / file) && !fs::exists(name) && !fs::exists(path_ / kLast)) {
       refuse_foreign(path_ / file);
+    }
   }
   lock_ = Descriptor(::open(name.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666), name);
   if (!lock_) fail_system(name.string(), "create");
@@ -85,11 +86,7 @@ std::optional<SavedRun> RunFolder::find_run() {
       damaged_.push_back(file);
       continue;
     }
-    const Checkpoint checkpoint = open(file);
-    Object* top = checkpoint.root().object();
-    if (top == nullptr || top->find("run") == nullptr) {
-      refuse_foreign(file);
-    }
+    if (identity_in(open(file)).empty()) refuse_foreign(file);
     SavedRun run = read_saved_run(file);
     if (file == files.front()) last_step_ = run.progress.global_step;
     return run;

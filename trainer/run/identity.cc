@@ -18,6 +18,7 @@ std::string change_of(const std::string& key, const std::string& then, const std
                : fmt::format("start: the run started from {}, not from {}", start_text(then),
                              start_text(now));
   }
+  if (key == kClassesKey) return key + ": the logits stood for other classes";
   const bool is_digest = key == "model.program" || key == "data.train" || key == "data.val";
   return is_digest ? key + ": its content differs"
                    : fmt::format("{}: was {}, is now {}", key, then, now);

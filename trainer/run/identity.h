@@ -10,6 +10,9 @@ namespace ckpt::train {
 /// The key for where the weights first came from: `-t`, `-r` or `program`, a space, and a digest.
 constexpr const char* kStartKey = "start";
 
+/// The key for a digest of what the logits stand for.
+constexpr const char* kClassesKey = "classes";
+
 /// A key that only one side has is no difference.
 bool is_same_run(const Identity& then, const Identity& now);
 

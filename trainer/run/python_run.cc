@@ -88,14 +88,16 @@ void name_parameters(SavedRun& run, const std::vector<Layout>& orders,
 
 std::optional<std::int64_t> steps_of_python_run(const SavedRun& run, std::int64_t epoch_steps) {
   const std::int64_t epoch = run.progress.epoch;
-  if (epoch < 0)
+  if (epoch < 0) {
     return run.progress.global_step >= 0 ? run.progress.global_step
                                          : std::max<std::int64_t>(most_steps(run), 0);
+  }
   // A scheduler counts epochs or steps. A count is trusted if it agrees with the epoch.
   for (const std::int64_t steps : {run.progress.global_step, most_steps(run),
                                    run.scheduler_count * epoch_steps, run.scheduler_count}) {
-    if (steps > 0 && steps >= epoch * epoch_steps && steps <= (epoch + 1) * epoch_steps)
+    if (steps > 0 && steps >= epoch * epoch_steps && steps <= (epoch + 1) * epoch_steps) {
       return steps;
+    }
   }
   return std::nullopt;
 }

@@ -69,6 +69,9 @@ struct SavedRun {
 /// Reads a checkpoint of ours, or one from a Python loop. The tensors are lazy.
 SavedRun read_saved_run(const std::string& file);
 
+/// Empty if ckpt-train did not write it.
+Identity identity_in(const Checkpoint& checkpoint);
+
 /// `lr_factor` is the schedule's, for the next step.
 Checkpoint checkpoint_of(const SavedRun& run, const OptimizerConfig& optimizer, double lr_factor);
 

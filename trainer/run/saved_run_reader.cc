@@ -131,9 +131,7 @@ void read_own(Value root, Value own, SavedRun& run) {
     fail(Fault::unsupported, "it is a training checkpoint of version {}; this ckpt-train knows {}",
          version, kRunVersion);
   }
-  for (const auto& [key, value] : children_of(field(own, "identity"))) {
-    run.identity[key] = text_in(value, key);
-  }
+
   run.progress = {count_in(root, "epoch"), count_in(root, "global_step"), count_in(own, "samples"),
                   metrics_in(field(own, "loss_sums")), metrics_in(field(own, "best"))};
   for (const auto& [name, tensors] : {std::pair("model", &run.model), {"ema", &run.ema}}) {
@@ -161,14 +159,23 @@ std::int64_t first_count(Value root, std::initializer_list<std::string_view> key
 
 }  // namespace
 
+Identity identity_in(const Checkpoint& checkpoint) {
+  Identity identity;
+  for (const auto& [key, value] : children_of(field(field(checkpoint.root(), "run"), "identity"))) {
+    identity[key] = text_in(value, key);
+  }
+  return identity;
+}
+
 SavedRun read_saved_run(const std::string& file) {
   const Checkpoint checkpoint = open(file);
   SavedRun run{file};
   naming(file, [&] {
     Value& root = checkpoint.root();
     run.groups = groups_in(root);
-    if (const Value own = field(root, "run"); field(own, "identity").object() != nullptr) {
-      read_own(root, own, run);
+    run.identity = identity_in(checkpoint);
+    if (!run.identity.empty()) {
+      read_own(root, field(root, "run"), run);
     } else {
       read_weights(checkpoint, run);
       run.progress.epoch = first_count(root, {"epoch", "last_epoch"});
@@ -178,8 +185,9 @@ SavedRun read_saved_run(const std::string& file) {
         run.scheduler_count =
             std::max(run.scheduler_count, first_count(field(root, key), {"last_epoch"}));
       }
-      if (run.progress.epoch < 0)
+      if (run.progress.epoch < 0) {
         run.progress.epoch = run.scheduler_count = first_count(root, {"start_epoch"});
+      }
     }
     for (const auto& entry : children_of(root)) {
       if (!as_number(field(entry.second, "_growth_tracker"))) continue;

@@ -32,8 +32,8 @@ void Saver::begin(bool is_best, bool goes_on) {
   Snapshot snapshot = take_snapshot(session_, goes_on);
   if (session_.group.rank() > 0) return;
   auto write = [this, is_best, factor = session_.lr_factor()](Snapshot&& given) {
- // Freed as soon as it is written, and not with the future.
- const Snapshot snapshot = std::move(given);
+    // Freed as soon as it is written, and not with the future.
+    const Snapshot snapshot = std::move(given);
     const std::int64_t step = snapshot.run.progress.global_step;
     check_finite(snapshot.trained, false, step);
     check_finite(snapshot.buffers, true, step);
@@ -48,8 +48,9 @@ void Saver::begin(bool is_best, bool goes_on) {
 }
 
 void Saver::check() {
-  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     finish();
+  }
 }
 
 void Saver::finish() {

@@ -55,8 +55,9 @@ class GivenWeights {
 std::string program_start(const Model& model) {
   NamedTensors tensors;
   for (const Weight& weight : model.weights()) {
-    if (weight.is_in_state_dict())
+    if (weight.is_in_state_dict()) {
       tensors.emplace_back(weight.names.front(), weight.stored->tensor);
+    }
   }
   return "program " + fingerprint(tensors);
 }
@@ -83,6 +84,8 @@ void load_to_evaluate(Session& session) {
     if (const auto found = run_in_folder(session)) file = found->file;
   }
   if (!file.empty()) {
+    check_same_run({file, identity_in(open(split_argument(file).first))},
+                   {{kClassesKey, session.identity[kClassesKey]}}, session.options.allowed_changes);
     return GivenWeights(file, session.model, {}, session.config.train.eval_weights == "ema")
         .load(session);
   }
@@ -101,8 +104,9 @@ void resume(Session& session, SavedRun& run) {
     session.reporter.warn(change);
   }
   restore(session, run);
-  if (session.ema.is_on() && run.ema.empty())
+  if (session.ema.is_on() && run.ema.empty()) {
     session.reporter.warn("it has no EMA state dict, so the EMA starts from the model");
+  }
   if (run.identity["device"] != session.identity["device"]) run.random_states.clear();
   if (run.identity["data.val"] != session.identity["data.val"] || !session.folder.has_best()) {
     session.progress.best.clear();
@@ -117,8 +121,9 @@ void resume(Session& session, SavedRun& run) {
 bool continues_named_run(const Session& session, const SavedRun& found, const SavedRun& named) {
   if (named.identity.empty()) return true;
   if (!is_same_run(found.identity, session.identity) ||
-      found.progress.global_step < named.progress.global_step)
+      found.progress.global_step < named.progress.global_step) {
     return false;
+  }
   return session.placement.attempt > 0 ||
          !std::filesystem::equivalent(parent_of(named.file), session.folder.path());
 }
@@ -130,8 +135,9 @@ std::optional<SavedRun> load_to_train(Session& session) {
   const std::optional<SavedRun> named = named_run(options);
   std::optional<SavedRun> run = named ? named : found;
   std::optional<GivenWeights> tuning;
-  if (!options.tuning.empty())
+  if (!options.tuning.empty()) {
     tuning.emplace(options.tuning, session.model, session.config.model.reinit, true);
+  }
 
   std::string& start = session.identity[kStartKey];
   if (run && run->identity.empty()) {

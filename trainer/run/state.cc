@@ -78,8 +78,9 @@ void name_parameters(const Session& session, SavedRun& run) {
   std::vector<Layout> groups;
   for (const Optimizer::Group& group : session.optimizer->groups()) {
     groups.emplace_back();
-    for (const auto& parameter : group.parameters)
+    for (const auto& parameter : group.parameters) {
       groups.back().push_back(place(*parameter.weight));
+    }
   }
   name_parameters(run, orders, groups);
 }
@@ -202,8 +203,9 @@ void share_state(Session& session, const std::vector<std::string>& random_states
   }
   if (count("is_resumed") != 0) {
     for (const Optimizer::Group& each : session.optimizer->groups()) {
-      for (const auto& [weight, state] : each.parameters)
+      for (const auto& [weight, state] : each.parameters) {
         tensors.insert(tensors.end(), state.begin(), state.end());
+      }
     }
     if (const auto& scaler = session.optimizer->scaler()) {
       tensors.insert(tensors.end(), {scaler->scale, scaler->growth_tracker});

@@ -124,13 +124,17 @@ class Classification final : public Task {
   std::unique_ptr<Evaluation> evaluation() const override { return std::make_unique<Accuracy>(); }
   std::vector<std::string> metric_names() const override { return {"top1", "top5", "val_loss"}; }
 
+  std::string classes() const override {
+    std::string lines;
+    for (const std::string& name : classes_) lines += printable(name) + "\n";
+    return lines;
+  }
+
   void introduce(Reporter& reporter) const override {
     if (head_ > std::ssize(classes_)) {
       reporter.warn(fmt::format("the head has {} outputs, for {} classes", head_, classes_.size()));
     }
-    std::string lines;
-    for (const std::string& name : classes_) lines += printable(name) + "\n";
-    reporter.file("classes.txt", lines);
+    reporter.file("classes.txt", classes());
   }
 
  private:

@@ -21,8 +21,9 @@ class TensorFile final : public Dataset {
   TensorFile(const std::string& file, const Archive& program, std::int64_t batch_size) {
     const Checkpoint checkpoint = open(file);
     Named<const TensorNode*> all;
-    for (const Entry& entry : list_tensors(checkpoint.root()))
+    for (const Entry& entry : list_tensors(checkpoint.root())) {
       all.emplace_back(entry.path, entry.node());
+    }
     std::vector<Shape> shapes;
     std::uint64_t bytes = 0;
     for (const Port& port : program.inputs) {
@@ -102,8 +103,9 @@ class LossTask final : public Task {
  public:
   LossTask(const Archive& program, const Archive& eval_program)
       : terms_(terms_of(program)), metric_names_{"val_loss"} {
-    for (const std::string& name : terms_of(eval_program).others)
+    for (const std::string& name : terms_of(eval_program).others) {
       metric_names_.push_back("val_" + name);
+    }
   }
 
   Tensors losses(const Forward& model, const Batch& batch) const override {
@@ -127,8 +129,9 @@ class LossTask final : public Task {
       // A mean cannot be rid of padding, but that of a sample's copies is the sample's own loss.
       for (std::int64_t i = 0; i < batch.size(); ++i) {
         Tensors copies = batch.tensors;
-        for (auto& [name, tensor] : copies)
+        for (auto& [name, tensor] : copies) {
           tensor = tensor.narrow(0, i, 1).repeat_interleave(accepted, 0);
+        }
         add_mean(model, copies, 1);
       }
     }

@@ -23,10 +23,11 @@ LossTerms terms_of(const Archive& program) {
   if (objective == terms.others.end()) objective = std::ranges::find(terms.others, "loss_total");
   if (terms.others.back().find_first_not_of("0123456789") == std::string::npos) {
     // One of a tuple's numbers is often the total of the others.
-    if (terms.others.size() > 1)
+    if (terms.others.size() > 1) {
       fail(Fault::usage,
            "{}: it returns a tuple of {} scalars; return a dict, with the objective as loss",
            program.file, terms.others.size());
+    }
     objective = terms.others.begin();
   }
   if (objective != terms.others.end()) {
@@ -47,8 +48,9 @@ Tensors losses_in(const Tensors& outputs, const Archive& program) {
   for (const std::string& name : terms.others) {
     losses.emplace_back(name, scalar(name));
     at::Tensor& sum = losses.front().second;
-    if (!terms.objective)
+    if (!terms.objective) {
       sum = sum.defined() ? sum.add(losses.back().second) : losses.back().second;
+    }
   }
   return losses;
 }

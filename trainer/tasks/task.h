@@ -36,9 +36,11 @@ class Task {
   virtual bool is_replayable() const { return false; }
 
   virtual std::unique_ptr<Evaluation> evaluation() const = 0;
-  /// Those that an evaluation gives. The first chooses best.pth unless the config names another.
+  /// Those that can choose best.pth. The first does, unless the config names another.
   virtual std::vector<std::string> metric_names() const = 0;
 
+  /// What each of the model's logits stands for, or empty if it has none.
+  virtual std::string classes() const { return {}; }
   /// Says or writes what there is to know of the data.
   virtual void introduce(Reporter&) const {}
 
