@@ -76,6 +76,8 @@ def test_sigkill_at_random_moments(ranks):
 def test_a_signal_saves_and_exits(ranks, stop):
     set_up(Regressor(0.3), 4000, train={"epochs": 2, "amp": "float16"}, data={"shuffle": True})
     train("--nproc", ranks, out="unbroken")
+    # Under nohup, the trainer would inherit that SIGHUP is ignored.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     with start("--nproc", ranks) as process:
         wait_until(Path("out/model_summary.txt").exists, process)
         process.send_signal(stop)
