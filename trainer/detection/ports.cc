@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/fail.h"
+#include "ops/keys.h"
 #include "program/shapes.h"
 
 namespace ckpt::train {
@@ -31,9 +32,6 @@ constexpr std::array<Role, 6> kRoles{{
     {"labels", &DetectorInputs::labels, 2, "[batch, objects]"},
     {"valid", &DetectorInputs::valid, 2, "[batch, objects]"},
 }};
-
-/// `targets.boxes` is `boxes`.
-std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 bool is_fixed(const Port& port, std::size_t dimension) {
   return port.expressions[dimension].empty();
@@ -67,7 +65,7 @@ std::string suffix_for(std::string prefix) {
 
 DetectorInputs::DetectorInputs(const Archive& program) : program(&program) {
   for (const Port& port : program.inputs) {
-    const auto* role = std::ranges::find(kRoles, last_part(port.name), &Role::name);
+    const auto* role = std::ranges::find(kRoles, keys::last_segment(port.name), &Role::name);
     // Whatever its name, a model's first argument is the images.
     if (role == kRoles.end() && &port == &program.inputs.front()) role = kRoles.begin();
     if (role == kRoles.end() || this->*role->port != nullptr) {
@@ -129,7 +127,7 @@ std::vector<Head> heads_of(const Archive& program) {
   }
   std::vector<Head> heads;
   for (const Port& logits : program.outputs) {
-    if (last_part(logits.name) != kLogits) continue;
+    if (keys::last_segment(logits.name) != kLogits) continue;
     const std::string prefix = logits.name.substr(0, logits.name.size() - kLogits.size());
     const Port* boxes = find_output(program, prefix + std::string(kBoxes));
     if (boxes == nullptr) {
