@@ -7,7 +7,7 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 TORCH ?= $(shell python3 -c 'import torch; print(torch.__path__[0])' 2>/dev/null)
 PACKAGES := g++ cmake pkg-config libcli11-dev nlohmann-json3-dev libxxhash-dev doctest-dev \
-            libfmt-dev libisal-dev libre2-dev libssl-dev zlib1g-dev \
+            libfmt-dev libisal-dev libre2-dev libssl-dev libzstd-dev zlib1g-dev \
             libjpeg-dev libsimdjson-dev libspng-dev libyaml-cpp-dev
 SOURCES = $(shell find lib tools trainer tests docs -name '*.cc' -o -name '*.h')
 

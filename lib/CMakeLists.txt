@@ -5,6 +5,7 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(ckpt STATIC ${sources})
@@ -16,4 +17,4 @@ target_include_directories(ckpt PUBLIC include PRIVATE src)
 target_compile_options(ckpt PRIVATE -fopenmp-simd -fno-trapping-math -fno-semantic-interposition)
 target_link_libraries(ckpt PRIVATE
   fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::isal PkgConfig::re2
-  PkgConfig::xxhash Threads::Threads ZLIB::ZLIB)
+  PkgConfig::xxhash PkgConfig::zstd Threads::Threads ZLIB::ZLIB)

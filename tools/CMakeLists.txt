@@ -10,7 +10,9 @@ target_link_libraries(ckpt-cli PUBLIC ckpt fmt::fmt nlohmann_json::nlohmann_json
 target_link_options(ckpt-cli INTERFACE LINKER:--as-needed)
 
 add_custom_target(ckpt-tools)
-foreach(tool convert diff edit hash ls merge verify)
+file(GLOB mains CONFIGURE_DEPENDS *.cc)
+foreach(main ${mains})
+  cmake_path(GET main STEM tool)
   add_executable(ckpt-${tool} ${tool}.cc)
   target_link_libraries(ckpt-${tool} PRIVATE ckpt-cli)
   add_dependencies(ckpt-tools ckpt-${tool})
