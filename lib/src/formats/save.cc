@@ -134,6 +134,10 @@ std::vector<Digest> fingerprints(const std::vector<const Origin*>& files, const 
 }
 
 Format format_for(const std::filesystem::path& path) {
+  if (path.extension() == ".ckz") {
+    fail(Fault::usage, "{}: only ckpt-pack writes packs; write a .pth or .safetensors and pack it",
+         path.string());
+  }
   return path.extension() == ".safetensors" ? Format::safetensors : Format::torch_zip;
 }
 
