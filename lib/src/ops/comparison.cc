@@ -307,7 +307,10 @@ std::vector<Change> Comparison::finish(const std::optional<RunOptions>& run) {
     if (on_non_finite && sum.non_finite.nans + sum.non_finite.infs > 0) {
       on_non_finite(pending.path, sum.non_finite);
     }
-    if (!pending.is_certain && sum.distance.count == 0) continue;
+    if (!pending.is_certain && sum.distance.count == 0) {
+      if (on_equal) on_equal(pending.path, pending.elements, sum.distance);
+      continue;
+    }
     if (!pending.is_certain) changes.push_back({Kind::value, pending.path});
     changes.back().total = pending.elements;
     changes.back().distance = sum.distance;

@@ -38,6 +38,8 @@ class Comparison {
   /// is empty.
   std::function<void(const std::string& path, const NonFinite&)> on_non_finite;
   std::function<void(const std::string& path, const Error&)> on_damage;
+  /// Hears of each tensor that was read and is no change.
+  std::function<void(const std::string& path, std::uint64_t elements, const Distance&)> on_equal;
 
   /// The changes in the order of the calls. A damaged tensor is not among them. Without `run`, the
   /// data is not read and only the certain changes are given.
