@@ -77,12 +77,38 @@ def save_rank(rank: int, folder: str) -> None:
     torch.distributed.destroy_process_group()
 
 
+def llama(seed: int) -> Any:
+    """1 GB of bfloat16: a base for the seed 0, and a fine-tune of it for any other."""
+    import transformers
+
+    sizes = {"hidden_size": 1536, "intermediate_size": 4096, "num_attention_heads": 12}
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(num_hidden_layers=14, dtype="bfloat16", **sizes)
+        )
+    own = torch.Generator().manual_seed(seed)
+    state = {}
+    for key, value in model.state_dict().items():
+        change = torch.randn(value.shape, generator=own) / 500 if seed else 0
+        state[key] = (torch.randn(value.shape) / 50 + change).bfloat16()
+    model.load_state_dict(state, assign=True)
+    return model
+
+
+def adapter(rank: int) -> Any:
+    import peft
+
+    config = peft.LoraConfig(r=rank, target_modules="all-linear", init_lora_weights=False)
+    return peft.get_peft_model(llama(0), config)
+
+
 INPUTS: dict[str, Callable[[], State]] = {
     "small.pth": lambda: {"model": deim()},
     "small-donor.pth": lambda: dict(reversed(deim_donor().items())),
     "large.pth": lambda: {"model": large()},
     "large-donor.pth": lambda: tower("module."),
     "large-later.pth": lambda: {"model": large(other_backbone=True)},
+    "large-other.pth": lambda: {"model": dict(reversed(large().items()))},
     "large.safetensors": large,
     "large-later.safetensors": lambda: large(other_backbone=True),
     "bf16.pth": lambda: {"model": large(torch.bfloat16)},
@@ -103,6 +129,9 @@ def main() -> None:
         if name.endswith(".dcp"):
             Path("rendezvous").unlink(missing_ok=True)
             torch.multiprocessing.spawn(save_rank, ("partial",), nprocs=2)
+        elif name.startswith(("llama-", "lora-")):
+            kind, _, number = name.partition("-")
+            (llama if kind == "llama" else adapter)(int(number)).save_pretrained("partial")
         elif name.endswith(".safetensors"):
             safetensors.torch.save_file(INPUTS[name](), "partial")
         else:

@@ -22,6 +22,8 @@ class Job:
     prepare: Run = field(default_factory=list)
     status: int = 0
     writes: bool = False
+    # A peer that takes minutes is timed once.
+    has_slow_peer: bool = False
 
 
 def python(*calls: str) -> list[Run]:
@@ -74,6 +76,36 @@ def sft(arguments: str) -> dict[str, list[Run]]:
     return {"sft-cli": [[f"{SFT} {arguments}"]]}
 
 
+def blending(method: str, theirs: str, options: str = "", **settings: float) -> Job:
+    models = ["llama-0", "llama-1", "llama-2"][: 2 if method == "slerp" else 3]
+    config: dict[str, object] = {"merge_method": theirs, "parameters": {"weight": 1} | settings}
+    if method != "average":
+        config["base_model"] = models[0]
+    config["models"] = [{"model": model} for model in models]
+    run = f"run_merge(MergeConfiguration(**{config!r}), 'out', MergeOptions(copy_tokenizer=False))"
+    return Job(
+        f"blend: {method}, {len(models)} x 1 GB bfloat16",
+        models,
+        [f"ckpt-merge --method {method} {options} {' '.join(models)} -o out.safetensors"],
+        {"mergekit": script(f"from mergekit.merge import *\n{run}")},
+        "4x mergekit",
+        writes=True,
+        has_slow_peer=True,
+    )
+
+
+def folding(rank: int) -> Job:
+    inputs = f"llama-0 lora-{rank}"
+    return writing(
+        f"blend: lora of rank {rank}, 1 GB bfloat16",
+        inputs,
+        f"ckpt-merge --method lora {inputs} -o out.safetensors",
+        {"PEFT": python(f"fold {inputs} out")[:1]},
+        "4x PEFT",
+    )
+
+
+SOUP = "large.pth large-later.pth large-other.pth"
 CP = {"cp": [["cp large.pth out.pth"]]}
 SMALL = "small.pth small-donor.pth backbone.dinov3. out.pth"
 LARGE = "large.pth large-donor.pth backbone."
@@ -105,6 +137,20 @@ JOBS = [
         "6x Python",
         prepare=["ckpt-merge large.pth large-donor.pth -o grafted.pth --update -f"],
     ),
+    writing(
+        "blend: average, 3 x 2 GB",
+        SOUP,
+        f"ckpt-merge --method average {SOUP} -o out.pth",
+        {"Python": python(f"average {SOUP} out.pth")} | CP,
+        "6x Python",
+    ),
+    blending("average", "linear"),
+    blending("slerp", "slerp", t=0.5),
+    blending("task", "task_arithmetic"),
+    blending("ties", "ties", "--density 0.2", density=0.2),
+    blending("dare", "dare_linear", "--density 0.5", density=0.5),
+    folding(16),
+    folding(128),
     diffing("diff, 2 GB float32", "large.pth", "large-later.pth", "7x Python"),
     diffing("diff, 2 GB bfloat16", "bf16.pth", "bf16-later.pth", "7x Python"),
     Job(

@@ -63,6 +63,25 @@ def digest(path: str) -> None:
     print(state.hexdigest())
 
 
+def average(*paths: str) -> None:
+    *inputs, out = paths
+    state = load(inputs[0])
+    others = [weights(path) for path in inputs[1:]]
+    for key, value in state["model"].items():
+        for other in others:
+            value += other[key]
+        value /= len(inputs)
+    torch.save(state, out)
+
+
+def fold(base: str, adapter: str, out: str) -> None:
+    import peft
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    peft.PeftModel.from_pretrained(model, adapter).merge_and_unload().save_pretrained(out)
+
+
 def to_bfloat16(path: str, out: str) -> None:
     import safetensors.torch
 

@@ -51,7 +51,7 @@ def measure(ways: list[Run], status: int, repeats: int) -> Timing:
     """A trial of each way finds the fastest, and its peak memory."""
     trials = [(trial(run, status), run) for run in ways]
     best, run = min(trials, key=lambda pair: pair[0].seconds)
-    timings = [execute(run, status, []) for _ in range(repeats)]
+    timings = [execute(run, status, []) for _ in range(repeats)] or [best]
     return Timing(
         statistics.median(timing.seconds for timing in timings),
         statistics.median(timing.synced_seconds for timing in timings),
@@ -67,7 +67,7 @@ def report(job: Job, repeats: int) -> str:
     ours = measure([job.ours], job.status, repeats)
     peers = []
     for name, ways in job.peers.items():
-        peer = measure(ways, job.status, repeats)
+        peer = measure(ways, job.status, 0 if job.has_slow_peer else repeats)
         ratio = f"**{peer.seconds / ours.seconds:.3g}x**"
         if job.writes:
             ratio += f", synced {peer.synced_seconds / ours.seconds:.3g}x"

@@ -7,6 +7,7 @@
 #include "ckpt/text.h"
 #include "support/command.h"
 #include "support/json.h"
+#include "support/method_options.h"
 #include "support/table.h"
 
 namespace ckpt::cli {
@@ -22,6 +23,8 @@ std::vector<std::pair<std::string, std::size_t>> named_counts(const GraftCounts&
           {"changed_elsewhere", counts.changed_elsewhere}};
 }
 
+const char* proof_of(const VerifyReport& report) { return report.blend ? "blend" : "graft"; }
+
 Json json_of(const std::string& file, const VerifyReport& report) {
   Json json{{"file", file},
             {"ok", report.passed()},
@@ -35,8 +38,10 @@ Json json_of(const std::string& file, const VerifyReport& report) {
                                 {"detail", finding.detail}});
   }
   if (report.graft) {
-    for (const auto& [what, count] : named_counts(*report.graft)) json["graft"][what] = count;
+    for (const auto& [what, count] : named_counts(*report.graft))
+      json[proof_of(report)][what] = count;
   }
+  if (report.blend) json["method"] = name(*report.blend);
   return json;
 }
 
@@ -55,7 +60,7 @@ void print_records(const std::string& file, const VerifyReport& report) {
     for (const auto& [what, count] : named_counts(*report.graft)) {
       counts += fmt::format("{}{}={}", counts.empty() ? "" : " ", what, count);
     }
-    table.add({{file}, {"graft", Colour::cyan}, {counts}});
+    table.add({{file}, {proof_of(report), Colour::cyan}, {counts}});
   }
   if (report.passed()) {
     table.add(
@@ -89,8 +94,8 @@ Status check(const std::string& file, const VerifyOptions& options, JsonArray* a
 
 Status check_all(const std::vector<std::string>& files, VerifyOptions options,
                  const Command& command) {
-  if (options.base.empty() && options.graft != GraftOptions()) {
-    throw Error(Fault::usage, "the mapping options need --base and --donor");
+  if (options.base.empty() && (options.graft != GraftOptions() || options.blend)) {
+    throw Error(Fault::usage, "the options of a merge need --base and --donor");
   }
   options.run = command.run_options();
   JsonArray array;
@@ -111,7 +116,7 @@ int main(int argc, char** argv) {
   std::vector<std::string> files;
   ckpt::VerifyOptions options;
   ckpt::cli::Command command("ckpt-verify",
-                             "Check that checkpoints are whole and sane, or prove a graft.");
+                             "Check that checkpoints are whole and sane, or prove a merge.");
   command.arguments("CKPT", files, "The checkpoints");
   command.flag("--strict", options.strict, "Fail on warnings");
   command.flag("--finite", options.finite, "Fail on NaN and Inf");
@@ -119,8 +124,13 @@ int main(int argc, char** argv) {
                  "Accept this pickle global, or a glob of them");
   command.option("--like", "MODEL", options.like,
                  "Check that MODEL's load_state_dict would accept it");
-  command.option("--base", "BASE", options.base, "Prove that it is a graft into BASE");
-  command.option("--donor", "DONOR", options.donors, "The graft's donor");
+  command.option("--base", "BASE", options.base,
+                 "Prove that it is a graft into BASE, or a blend of it");
+  command.option("--donor", "DONOR", options.donors, "The merge's next input");
   command.mapping_options(options.graft);
-  return command.run(argc, argv, [&] { return ckpt::cli::check_all(files, options, command); });
+  ckpt::cli::MethodOptions method(command);
+  return command.run(argc, argv, [&] {
+    options.blend = method.blend();
+    return ckpt::cli::check_all(files, options, command);
+  });
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/blend.h"
 #include "ckpt/error.h"
 #include "ckpt/graft.h"
 
@@ -17,6 +18,8 @@ struct MergeOptions {
   bool update = false;
   bool dry_run = false;
   RunOptions run;
+  /// With it, the inputs are blended, and `graft` only chooses and maps keys.
+  std::optional<BlendOptions> blend;
 };
 
 struct MergeReport {
@@ -28,11 +31,13 @@ struct MergeReport {
   std::optional<Error> refusal;
   /// What the output's format could not hold.
   std::vector<std::string> left_out;
+  /// For a blend, in place of `plan`.
+  BlendReport blend;
 };
 std::string_view name(MergeReport::Outcome outcome);
 
-/// Grafts `donors` into `base` and saves the result, with its recipe, as `output`. The inputs are
-/// arguments for `open`.
+/// Grafts `donors` into `base`, or blends them with it, and saves the result, with its recipe, as
+/// `output`. The inputs are arguments for `open`.
 MergeReport merge(const std::string& base, const std::vector<std::string>& donors,
                   const std::filesystem::path& output, const MergeOptions& options = {});
 

@@ -4,13 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/blend.h"
 #include "ckpt/graft.h"
 
 namespace ckpt {
 
 /// How a merged file was made. docs/recipe.md specifies its JSON.
 struct Recipe {
-  static constexpr int kVersion = 1;
+  /// The newest. A graft needs only version 1, and is written as that.
+  static constexpr int kVersion = 2;
 
   struct Input {
     /// Without its directory.
@@ -25,6 +27,8 @@ struct Recipe {
   std::vector<Placement> placements;
   /// Of the file that carries the recipe.
   std::string fingerprint;
+  /// Nothing for a graft.
+  std::optional<BlendOptions> blend;
 };
 
 std::string to_json(const Recipe& recipe);

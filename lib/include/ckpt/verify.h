@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/blend.h"
 #include "ckpt/graft.h"
 
 namespace ckpt {
@@ -15,7 +16,8 @@ struct VerifyOptions {
   bool finite = false;
   /// Globs for pickle globals that are trusted.
   std::vector<std::string> allowed_globals;
-  /// With these, the checkpoint is proved to be their graft. They are arguments for `open`.
+  /// With these, the checkpoint is proved to be their graft or blend. They are arguments for
+  /// `open`.
   std::string base;
   std::vector<std::string> donors;
   /// Each option that is set overrides the recipe's.
@@ -23,6 +25,8 @@ struct VerifyOptions {
   /// A checkpoint whose model must accept the weight set.
   std::string like;
   RunOptions run;
+  /// In place of the recipe's method and its settings.
+  std::optional<BlendOptions> blend;
 };
 
 struct Finding {
@@ -37,7 +41,7 @@ struct Finding {
 };
 std::string_view name(Finding::Severity severity);
 
-/// Of the places that a donor tensor should fill, but for `changed_elsewhere`.
+/// Of the places that a donor tensor or a blend should fill, but for `changed_elsewhere`.
 struct GraftCounts {
   std::size_t matched = 0;
   std::size_t missing = 0;
@@ -52,6 +56,8 @@ struct VerifyReport {
   /// Whether the payload was checked against CRCs.
   bool has_crc = false;
   std::optional<GraftCounts> graft;
+  /// The method, if what `graft` counts is a blend.
+  std::optional<BlendMethod> blend;
 
   bool passed() const;
 };

@@ -7,46 +7,79 @@
 #include "formats/writers.h"
 #include "io/crc.h"
 #include "io/parallel.h"
+#include "kernels/hash_tap.h"
 #include "kernels/hasher.h"
 
 namespace ckpt {
 namespace {
 
 /// The items of a pass that must also fingerprint some files. A source is hashed once, however
-/// many files hold it.
+/// many files hold it, and is not read again if an item taps it.
 class FingerprintPlan {
  public:
   explicit FingerprintPlan(std::vector<Item>& items) : items_(items) {
     item_of_.reserve(items.size());
     for (std::size_t item = 0; item < items.size(); ++item) {
       item_of_.emplace(items[item].first.get(), item);
+      find_taps(*items[item].first);
     }
   }
 
+  /// `content` must outlive the plan.
   void add_file(const std::vector<SourcePtr>& content) {
-    std::vector<std::size_t>& file = files_.emplace_back();
+    files_.push_back(&content);
     for (const SourcePtr& source : content) {
-      const auto [found, is_new] = item_of_.try_emplace(source.get(), items_.size());
-      if (is_new) items_.push_back({source});
-      file.push_back(found->second);
+      if (item_of_.contains(source.get())) continue;
+      if (const auto tap = taps_.find(source.get()); tap != taps_.end()) {
+        tap->second->start();
+      } else {
+        item_of_.emplace(source.get(), items_.size());
+        items_.push_back({source});
+      }
     }
   }
 
-  std::vector<Digest> finish(const SpanHashes& hashes) const {
+  std::vector<Digest> finish(const SpanHashes& hashes, const RunOptions& run) const {
+    const auto known = [&](const SourcePtr& source) -> std::optional<Digest> {
+      const auto item = item_of_.find(source.get());
+      if (item != item_of_.end()) return hashes.of_item(item->second);
+      return taps_.at(source.get())->digest();
+    };
+    std::vector<std::optional<Digest>> parts;
+    std::vector<SourcePtr> missed;
+    for (const std::vector<SourcePtr>* file : files_) {
+      for (const SourcePtr& source : *file) {
+        if (!parts.emplace_back(known(source))) missed.push_back(source);
+      }
+    }
+    const std::vector<Digest> late = chunked_digests(missed, xxh128_hasher, run);
+    auto next_late = late.begin();
+    auto part = parts.begin();
     const auto hasher = xxh128_hasher();
     std::vector<Digest> digests;
-    for (const std::vector<std::size_t>& file : files_) {
-      for (const std::size_t item : file) hasher->update(hashes.of_item(item).bytes());
+    for (const std::vector<SourcePtr>* file : files_) {
+      for (const auto end = part + std::ssize(*file); part != end; ++part) {
+        hasher->update((*part ? **part : *next_late++).bytes());
+      }
       digests.push_back(hasher->finish());
     }
     return digests;
   }
 
  private:
+  void find_taps(const Source& source) {
+    if (const auto* tap = dynamic_cast<const HashTap*>(&source)) {
+      taps_.emplace(tap->inputs().front().get(), tap);
+    } else if (!source.stated_crc()) {
+      for (const SourcePtr& input : source.inputs()) find_taps(*input);
+    }
+  }
+
   std::vector<Item>& items_;
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<const Source*, std::size_t> item_of_{&memory_};
-  std::vector<std::vector<std::size_t>> files_;
+  std::pmr::unordered_map<const Source*, const HashTap*> taps_{&memory_};
+  std::vector<const std::vector<SourcePtr>*> files_;
 };
 
 /// Copies the payloads of a layout, which are the first items of a pass, into a file.
@@ -130,7 +163,7 @@ std::vector<Digest> fingerprints(const std::vector<const Origin*>& files, const 
   const Pass pass(std::move(items));
   SpanHashes hashes(pass, xxh128_hasher, run);
   pass.run(run, [&](Span& span) { hashes.consume(span); });
-  return plan.finish(hashes);
+  return plan.finish(hashes, run);
 }
 
 Format format_for(const std::filesystem::path& path) {
@@ -181,7 +214,8 @@ void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
     }
     if (span.ends_batch) copier.flush(span.worker);
   });
-  layout->finish(file, copier.finish(), plan ? stamp->render(plan->finish(*hashes)) : "");
+  layout->finish(file, copier.finish(),
+                 plan ? stamp->render(plan->finish(*hashes, options.run)) : "");
   file.commit();
 }
 

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "formats/save.h"
 #include "io/output_file.h"
+#include "ops/adapter_config.h"
 #include "ops/surgery.h"
 
 namespace ckpt {
@@ -17,9 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 
 /// `digests` holds the fingerprints of `inputs`, and then that of the output.
-Recipe make_recipe(const GraftOptions& options, const std::vector<const Origin*>& inputs,
+Recipe make_recipe(const MergeOptions& options, const std::vector<const Origin*>& inputs,
                    const std::vector<Digest>& digests) {
-  Recipe recipe{.options = options, .fingerprint = digests.back().hex()};
+  Recipe recipe{
+      .options = options.graft, .fingerprint = digests.back().hex(), .blend = options.blend};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     recipe.inputs.push_back(
         {fs::path(inputs[i]->file).filename(), inputs[i]->selection, digests[i].hex()});
@@ -51,11 +53,14 @@ bool is_current(const fs::path& output, const std::vector<const Origin*>& inputs
   if (recorded->fingerprint != actual.hex()) {
     return protect(output.string() + ": it was altered since it was merged");
   }
-  if (recorded->options != options.graft || recorded->inputs.size() != inputs.size()) return false;
+  if (recorded->options != options.graft || recorded->blend != options.blend ||
+      recorded->inputs.size() != inputs.size()) {
+    return false;
+  }
 
   std::vector<Digest> digests = fingerprints(inputs, options.run);
   digests.push_back(actual);
-  return std::ranges::equal(recorded->inputs, make_recipe(options.graft, inputs, digests).inputs,
+  return std::ranges::equal(recorded->inputs, make_recipe(options, inputs, digests).inputs,
                             [](const Recipe::Input& a, const Recipe::Input& b) {
                               return a.selection == b.selection && a.fingerprint == b.fingerprint;
                             });
@@ -86,6 +91,20 @@ std::optional<Error> refusal_for(const GraftPlan& plan, const GraftOptions& opti
                {lines.begin() + 1, lines.end()});
 }
 
+MergeReport combine(Checkpoint& base, const std::vector<Checkpoint>& donors,
+                    const MergeOptions& options) {
+  MergeReport report;
+  if (options.blend) {
+    report.blend = blend(base, donors, *options.blend, options.graft, options.run, options.dry_run);
+    report.refusal = report.blend.refusal;
+    return report;
+  }
+  report.plan = plan_graft(base, donors, options.graft, options.run);
+  report.refusal = refusal_for(report.plan, options.graft, base.name());
+  if (!report.refusal) apply_graft(base, donors, report.plan, options.graft);
+  return report;
+}
+
 }  // namespace
 
 std::string_view name(MergeReport::Outcome outcome) {
@@ -94,7 +113,10 @@ std::string_view name(MergeReport::Outcome outcome) {
 }
 
 MergeReport merge(const std::string& base_name, const std::vector<std::string>& donor_names,
-                  const fs::path& output, const MergeOptions& options) {
+                  const fs::path& output, const MergeOptions& given) {
+  MergeOptions options = given;
+  if (options.blend) options.blend = with_defaults(*options.blend, donor_names.size() + 1);
+  if (!options.blend && donor_names.empty()) fail(Fault::usage, "a graft takes at least one donor");
   if (!options.dry_run) check_writable(output, options.replace || options.update);
   if (!options.graft.wrap.empty() && format_for(output) == Format::safetensors) {
     fail(Fault::usage, "{}: safetensors is flat, so --wrap has no meaning for it", output.string());
@@ -106,25 +128,30 @@ MergeReport merge(const std::string& base_name, const std::vector<std::string>& 
   donors.erase(donors.begin());
   check_keeps_rest(base, output);
   std::vector<const Origin*> inputs{&base.origin};
-  for (const Checkpoint& donor : donors) inputs.push_back(&donor.origin);
+  for (Checkpoint& donor : donors) {
+    if (options.blend && options.blend->method == BlendMethod::lora) {
+      // An adapter's configuration is as much a part of it as its tensors.
+      if (const auto config = adapter_config_of(donor.origin))
+        donor.origin.content.push_back(open_file(*config));
+    }
+    inputs.push_back(&donor.origin);
+  }
 
   const bool updates = options.update && fs::exists(output);
   if (updates && is_current(output, inputs, options)) {
     return {.outcome = MergeReport::Outcome::current};
   }
 
-  MergeReport report{.plan = plan_graft(base, donors, options.graft, options.run)};
-  report.refusal = refusal_for(report.plan, options.graft, base.name());
+  MergeReport report = combine(base, donors, options);
   if (report.refusal) {
     report.outcome = MergeReport::Outcome::refused;
     return report;
   }
-  apply_graft(base, donors, report.plan, options.graft);
   report.left_out = fit_format(base, format_for(output), options.run);
   if (options.dry_run) return report;
 
   const Stamp stamp{inputs, [&](const std::vector<Digest>& digests) {
-                      Recipe recipe = make_recipe(options.graft, inputs, digests);
+                      Recipe recipe = make_recipe(options, inputs, digests);
                       for (const GraftPlan::Mapping& mapping : report.plan.mappings) {
                         recipe.placements.push_back(mapping.placement);
                       }

@@ -171,7 +171,7 @@ bool VerifyReport::passed() const {
 }
 
 VerifyReport verify(const std::string& argument, const VerifyOptions& options) {
-  if (options.base.empty() != options.donors.empty()) {
+  if (options.base.empty() && !options.donors.empty()) {
     fail(Fault::usage, "proving a graft takes both --base and --donor");
   }
   VerifyReport report;

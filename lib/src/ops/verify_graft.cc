@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ckpt/recipe.h"
+#include "ckpt/text.h"
 #include "ckpt/weights.h"
 #include "core/fail.h"
 
@@ -44,18 +45,36 @@ GraftProof::GraftProof(const Checkpoint& checkpoint, std::vector<Checkpoint> inp
   inputs.erase(inputs.begin());
 
   const GraftOptions graft = overridden(recipe.options, options.graft);
-  const bool is_restated = accepts_twins_ || !options.graft.strip.empty();
-  plan_ =
-      plan_graft(expected_, inputs, graft, options.run,
-                 has_same_inputs && !is_restated ? recipe.placements : std::vector<Placement>());
   std::unordered_set<const TensorNode*> before;
   for_each_data_slot(expected_.root(), [&](const Value& slot) { before.insert(slot.tensor()); });
-  apply_graft(expected_, inputs, plan_, graft);
+  if (const std::optional<BlendOptions>& blend = options.blend ? options.blend : recipe.blend) {
+    if (!options.blend && !has_same_inputs) {
+      fail(Fault::refused, "{}: it was blended from {}, not {}", checkpoint.name(),
+           counted(recipe.inputs.size(), "input"), inputs.size() + 1);
+    }
+    blend_again(inputs, *blend, graft, options.run);
+  } else {
+    if (inputs.empty()) fail(Fault::usage, "proving a graft takes both --base and --donor");
+    const bool is_restated = accepts_twins_ || !options.graft.strip.empty();
+    plan_ =
+        plan_graft(expected_, inputs, graft, options.run,
+                   has_same_inputs && !is_restated ? recipe.placements : std::vector<Placement>());
+    apply_graft(expected_, inputs, plan_, graft);
+  }
   follow_reshaping(checkpoint, options.run);
   expected_values_ = list_values(expected_.root());
   for (const Entry& entry : expected_values_) {
     if (entry.node() != nullptr && !before.contains(entry.node())) grafted_.insert(entry.node());
   }
+}
+
+void GraftProof::blend_again(const std::vector<Checkpoint>& others, const BlendOptions& options,
+                             GraftOptions keys, const RunOptions& run) {
+  keys.partial = true;
+  BlendReport report = blend(expected_, others, options, keys, run);
+  if (report.refusal) throw Error(*report.refusal);
+  method_ = options.method;
+  blend_remarks_ = std::move(report.remarks);
 }
 
 /// A merge may flatten its output or wrap it, and verify may be asked about a part of it.
@@ -136,6 +155,13 @@ void GraftProof::judge(const std::vector<Change>& changes,
     ++(gap.kind == GraftPlan::Gap::Kind::shape ? counts.shape_mismatched : counts.missing);
     report.findings.push_back({accepts_gaps_ ? Severity::note : Severity::warning, "gap", gap.name,
                                fmt::format("{}: {}", name(gap.kind), gap.detail)});
+  }
+  report.blend = method_;
+  for (const Remark& remark : blend_remarks_) {
+    if (remark.kind != "gap") continue;
+    ++counts.missing;
+    report.findings.push_back(
+        {accepts_gaps_ ? Severity::note : Severity::warning, "gap", remark.subject, remark.detail});
   }
   if (accepts_twins_) return;
   for (const std::string& twin : plan_.twins) {

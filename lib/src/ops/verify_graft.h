@@ -9,7 +9,7 @@
 
 namespace ckpt {
 
-/// Proves a graft by making it again, lazily, and comparing the checkpoint with that.
+/// Proves a graft or a blend by making it again, lazily, and comparing the checkpoint with that.
 class GraftProof {
  public:
   /// `inputs` holds the base and then the donors.
@@ -24,10 +24,14 @@ class GraftProof {
              VerifyReport& report) const;
 
  private:
+  void blend_again(const std::vector<Checkpoint>& others, const BlendOptions& options,
+                   GraftOptions keys, const RunOptions& run);
   void follow_reshaping(const Checkpoint& checkpoint, const RunOptions& run);
 
   Checkpoint expected_;
   GraftPlan plan_;
+  std::optional<BlendMethod> method_;
+  std::vector<Remark> blend_remarks_;
   bool accepts_gaps_;
   bool accepts_twins_;
   std::vector<Entry> expected_values_;

@@ -1,0 +1,347 @@
+// The method `lora`: what each part of an adapter does to its tensor.
+
+#include <algorithm>
+#include <map>
+
+#include "core/fail.h"
+#include "kernels/blended.h"
+#include "kernels/low_rank.h"
+#include "ops/adapter_placement.h"
+#include "ops/blending.h"
+#include "ops/keys.h"
+#include "ops/surgery.h"
+
+namespace ckpt {
+namespace {
+
+using Part = Adapter::Part;
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+/// The shape of the weight that a pair of factors was made for, outputs first.
+Shape product_shape(const Part& part) {
+  Shape shape = part.down.tensor()->tensor.shape;
+  shape.front() = part.up.tensor()->tensor.shape.front();
+  return shape;
+}
+
+Tensor product_of(const Part& part, bool is_transposed, const Shape& shape) {
+  const auto as_matrix = [](const Tensor& factor) {
+    const std::int64_t rows = factor.shape.front();
+    return reshaped(factor, {rows, static_cast<std::int64_t>(factor.numel()) / rows});
+  };
+  const Tensor up = as_matrix(part.up.tensor()->tensor);
+  const Tensor down = as_matrix(part.down.tensor()->tensor);
+  return reshaped(is_transposed ? low_rank_product(down.permuted({1, 0}), up.permuted({1, 0}))
+                                : low_rank_product(up, down),
+                  shape);
+}
+
+/// What the adapters do to one weight set.
+class SetFolder {
+ public:
+  SetFolder(Blending& blending, const Target& set)
+      : blending_(blending), set_(set), groups_(alias_groups(set)), group_of_(set.keys.size()) {
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      for (const std::size_t tensor : groups_[group]) group_of_[tensor] = group;
+    }
+    for (std::size_t tensor = 0; tensor < set.keys.size(); ++tensor) note_orientation(tensor);
+  }
+
+  void add(std::size_t input, const Adapter& adapter, const std::vector<const Part*>& parts,
+           const AdapterPlacement& placement) {
+    input_ = input;
+    adapter_ = &adapter;
+    // PEFT saves the flag as the last module that it wrapped left it. If a module that is not
+    // square could have been that one, the flag says nothing of the square ones.
+    trusts_flag_ = adapter.has_config;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const std::optional<std::size_t> tensor = placement.places[i].tensor;
+      if (!tensor || parts[i]->kind != Part::Kind::layer) continue;
+      const Shape made_for = product_shape(*parts[i]);
+      if (made_for.size() == 2 && made_for[0] != made_for[1] &&
+          (made_for != tensor_at(*tensor).shape) == adapter.fan_in_fan_out) {
+        trusts_flag_ = false;
+      }
+    }
+    std::vector<std::size_t> counts(placement.routes.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      counts[placement.places[i].route] += add_part(*parts[i], placement.places[i]) ? 1 : 0;
+    }
+    for (std::size_t route = 0; route < counts.size(); ++route) {
+      if (counts[route] == 0) continue;
+      blending_.note_mapping(input, placement.routes[route].from, set_, placement.routes[route].to,
+                             counts[route]);
+    }
+  }
+
+  /// Reports what will change.
+  void finish_plan() {
+    BlendReport& report = blending_.report;
+    for (const auto& [key, value] : added_) report.blended.push_back(join_path(set_.set.path, key));
+    for (const auto& [tensor, value] : untied_) report.blended.push_back(set_.path_of(tensor));
+    for (const auto& [group, fold] : folds_) {
+      report.blended.push_back(set_.path_of(fold.tensor));
+      for (const std::size_t alias : groups_[group]) {
+        if (alias == fold.tensor || untied_.contains(alias)) continue;
+        report.remarks.push_back(
+            {"tied", set_.path_of(alias), "changes with " + set_.path_of(fold.tensor)});
+      }
+    }
+  }
+
+  void apply() {
+    Arena& arena = blending_.first.arena();
+    for (const auto& [tensor, value] : untied_) {
+      Value& slot = *set_.set.tensors[tensor].slot;
+      slot = arena.tensor(dressed_like(*slot.tensor(), {.tensor = in_place_of(tensor, value)}));
+    }
+    std::vector<Replacement> replacements;
+    for (auto& [group, fold] : folds_) {
+      Replacement replacement{groups_[group], tensor_at(fold.tensor)};
+      std::erase_if(replacement.group, [&](std::size_t alias) { return untied_.contains(alias); });
+      const DType dtype = replacement.data.dtype;
+      const bool is_replaced = fold.whole.tensor() != nullptr;
+      if (fold.addends.empty()) {
+        if (is_replaced) replacement.data = in_place_of(fold.tensor, fold.whole);
+      } else {
+        fold.addends.insert(fold.addends.begin(),
+                            is_replaced ? fold.whole.tensor()->tensor : replacement.data);
+        fold.terms.insert(fold.terms.begin(), Formula::Term());
+        replacement.data = blended({.terms = fold.terms}, fold.addends, dtype, label(fold.tensor));
+      }
+      replacements.push_back(std::move(replacement));
+    }
+    replace_groups(blending_.first, set_, replacements);
+    // Last, since it moves the set's slots.
+    for (const auto& [key, value] : added_) {
+      set_.set.slot->object()->add(arena, key, arena.tensor(compacted(value.tensor()->tensor)));
+    }
+  }
+
+ private:
+  struct Fold {
+    /// The one of its aliases that an adapter named first.
+    std::size_t tensor = 0;
+    /// What an adapter saved in its place, or None.
+    Value whole;
+    std::vector<Tensor> addends;
+    std::vector<Formula::Term> terms;
+    /// The input that the last addend came from.
+    std::size_t input = SIZE_MAX;
+  };
+
+  const Tensor& tensor_at(std::size_t tensor) const {
+    return set_.set.tensors[tensor].node()->tensor;
+  }
+  std::string label(std::size_t tensor) const {
+    return blending_.first.name() + ": " + set_.path_of(tensor);
+  }
+  Tensor in_place_of(std::size_t tensor, Value whole) const {
+    const Tensor& old = tensor_at(tensor);
+    return cast(compacted(whole.tensor()->tensor, old.storage->location), old.dtype, label(tensor));
+  }
+  bool refuse(const Part& part, const std::string& why) {
+    blending_.add_gap(part.own_key, fmt::format("in {}: {}", blending_.others[input_].name(), why));
+    return false;
+  }
+
+  /// The module that holds the layer of a weight.
+  static std::string_view parent_of(std::string_view key) {
+    key = key.substr(0, key.rfind('.'));
+    return key.substr(0, key.rfind('.') + 1);
+  }
+
+  /// A layer's bias shows which side of its weight is the output.
+  void note_orientation(std::size_t tensor) {
+    const std::string& key = set_.keys[tensor];
+    const Shape& shape = tensor_at(tensor).shape;
+    if (!key.ends_with(".weight") || shape.size() != 2 || shape[0] == shape[1]) return;
+    const std::optional<std::size_t> bias = set_.find(key.substr(0, key.rfind('.')) + ".bias");
+    if (!bias) return;
+    orientations_[parent_of(key)].insert(tensor_at(*bias).shape == Shape{shape[1]});
+  }
+
+  bool is_square_transposed(std::size_t tensor) const {
+    const auto siblings = orientations_.find(parent_of(set_.keys[tensor]));
+    const bool siblings_agree = siblings != orientations_.end() && siblings->second.size() == 1;
+    return siblings_agree && !trusts_flag_ ? *siblings->second.begin() : adapter_->fan_in_fan_out;
+  }
+
+  /// Nothing if the shapes do not fit.
+  std::optional<Tensor> addend_for(const Part& part, std::size_t tensor, const Shape& shape) const {
+    if (part.kind == Part::Kind::bias) {
+      const Tensor& bias = part.up.tensor()->tensor;
+      return bias.shape == shape && is_floating(bias.dtype) ? std::optional(bias) : std::nullopt;
+    }
+    const Shape made_for = product_shape(part);
+    // Kohya may adapt a 1 by 1 convolution as a linear layer, or the reverse.
+    const bool fits = part.kind == Part::Kind::layer && !shape.empty() &&
+                      shape.front() == made_for.front() &&
+                      without_ones(shape) == without_ones(made_for);
+    const bool fits_transposed = made_for.size() == 2 && shape == Shape{made_for[1], made_for[0]};
+    if (!fits && !fits_transposed) return std::nullopt;
+    return product_of(part, fits_transposed && (!fits || is_square_transposed(tensor)), shape);
+  }
+
+  void keep_whole(Value& place, const Part& part) {
+    if (place.tensor() != nullptr) {
+      blending_.expect_equal(place, part.up, part.own_key,
+                             "saved whole twice, with different values", true);
+    }
+    place = part.up;
+  }
+
+  bool add_new(const Part& part, const std::string& key) {
+    const Value dict = *set_.set.slot;
+    if (!blending_.options.new_modules) {
+      return refuse(part, fmt::format("the base has no {}; --new-modules adds it", key));
+    }
+    if (is_module(dict) || dict.object() == nullptr || dict.object()->entries.empty()) {
+      return refuse(part, "a module can be added only to a state dict");
+    }
+    const std::string& spelled = set_.set.tensors.front().path;
+    const std::string wrappers = spelled.ends_with(set_.keys.front())
+                                     ? spelled.substr(0, spelled.size() - set_.keys.front().size())
+                                     : "";
+    keep_whole(added_[wrappers + key], part);
+    blending_.report.remarks.push_back(
+        {"added", join_path(set_.set.path, wrappers + key), describe(part.up)});
+    return true;
+  }
+
+  bool add_whole(const Part& part, std::size_t tensor) {
+    const Value old = *set_.set.tensors[tensor].slot;
+    const Tensor& saved = part.up.tensor()->tensor;
+    const bool is_reshaped = saved.shape != tensor_at(tensor).shape;
+    if (is_floating(saved.dtype) != is_floating(tensor_at(tensor).dtype) ||
+        (is_reshaped && !blending_.options.new_modules)) {
+      return refuse(part, fmt::format("{}, but the base has {}{}", describe(part.up), describe(old),
+                                      is_reshaped ? "; --new-modules replaces it" : ""));
+    }
+    const std::size_t group = group_of_[tensor];
+    const bool unties = part.is_saved_module && groups_[group].size() > 1;
+    keep_whole(unties ? untied_[tensor] : folds_.try_emplace(group, tensor).first->second.whole,
+               part);
+    blending_.report.remarks.push_back(
+        {"replaced", set_.path_of(tensor), describe(part.up) + (unties ? ", no longer tied" : "")});
+    // A safetensors file leaves out a head that is tied to the embedding.
+    const bool may_be_tied = part.is_saved_module && !set_.find("lm_head.weight") &&
+                             keys::has_word(set_.keys[tensor], {" embed tokens ", " wte "});
+    if (unties || may_be_tied) {
+      blending_.report.warnings.push_back(fmt::format(
+          "{} was trained apart from any weight tied to it, so check tie_word_embeddings",
+          set_.path_of(tensor)));
+    }
+    return true;
+  }
+
+  bool add_part(const Part& part, const AdapterPlacement::Place& place) {
+    if (!place.tensor) {
+      return part.kind == Part::Kind::whole && adapter_->has_config
+                 ? add_new(part, place.key)
+                 : refuse(part, "it has no target in the base");
+    }
+    const std::size_t tensor = *place.tensor;
+    if (is_encoded(set_, tensor)) return refuse(part, place.key + " is quantized or not dense");
+    if (part.kind == Part::Kind::whole) return add_whole(part, tensor);
+
+    const std::size_t group = group_of_[tensor];
+    const auto known = folds_.find(group);
+    const bool is_replaced = known != folds_.end() && known->second.whole.tensor() != nullptr;
+    const Value old = is_replaced ? known->second.whole : *set_.set.tensors[tensor].slot;
+    const std::optional<Tensor> addend = addend_for(part, tensor, old.tensor()->tensor.shape);
+    if (!addend || !is_floating(old.tensor()->tensor.dtype)) {
+      return refuse(part, fmt::format("it does not fit {}, which is {}", place.key, describe(old)));
+    }
+    Fold& fold = folds_.try_emplace(group, tensor).first->second;
+    if (fold.input == input_ && (fold.tensor == tensor || adapter_->ties_adapters)) {
+      return refuse(part, "another of its modules is folded into " + set_.keys[fold.tensor]);
+    }
+    fold.input = input_;
+    const BlendOptions& options = blending_.options;
+    const double weight = part.scale * options.weights[input_] * options.scale.value_or(1);
+    if (weight == 0) return true;
+    fold.addends.push_back(*addend);
+    fold.terms.push_back({weight});
+    return true;
+  }
+
+  Blending& blending_;
+  const Target& set_;
+  std::vector<std::vector<std::size_t>> groups_;
+  std::vector<std::size_t> group_of_;
+  /// For each module, whether the layers in it that show it are transposed.
+  std::map<std::string_view, std::set<bool>> orientations_;
+  /// By group, by tensor and by key.
+  std::map<std::size_t, Fold> folds_;
+  std::map<std::size_t, Value> untied_;
+  std::map<std::string, Value> added_;
+
+  /// The adapter that is being added.
+  std::size_t input_ = 0;
+  const Adapter* adapter_ = nullptr;
+  bool trusts_flag_ = false;
+};
+
+/// An adapter goes into each weight set that has most of what the best one has.
+void add_adapter(Blending& blending, std::size_t input, const Adapter& adapter,
+                 std::deque<SetFolder>& folders) {
+  const std::string owner = blending.others[input].name();
+  std::vector<const Part*> all;
+  std::vector<ShapedKey> keys;
+  for (const Part& part : adapter.parts) {
+    all.push_back(&part);
+    keys.push_back({part.key});
+  }
+  std::vector<AdapterPlacement> placements;
+  std::size_t most = 0;
+  for (const Target& set : blending.targets) {
+    placements.push_back(
+        place_adapter(all, adapter.has_underscores, set, blending.stated_route(keys, set), owner));
+    most = std::max(most, placements.back().found);
+  }
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    const Target& set = blending.targets[i];
+    if (most == 0 ? i > 0 : 2 * placements[i].found <= most) {
+      blending.report.warnings.push_back(
+          fmt::format("{} does not fit {}, which stays as it is", owner, set.glob_for("")));
+      continue;
+    }
+    std::vector<const Part*> chosen;
+    AdapterPlacement placement{placements[i].routes};
+    for (std::size_t part = 0; part < all.size(); ++part) {
+      const AdapterPlacement::Place& place = placements[i].places[part];
+      const auto spell = [&] {
+        std::vector<std::string> names;
+        if (place.tensor) names = spellings_of(blending.first, set, *place.tensor);
+        names.insert(names.end(), {all[part]->own_key, all[part]->key, place.key});
+        return names;
+      };
+      if (!blending.admits(spell)) continue;
+      chosen.push_back(all[part]);
+      placement.places.push_back(place);
+    }
+    folders[i].add(input, adapter, chosen, placement);
+  }
+}
+
+}  // namespace
+
+void fold_adapters(Blending& blending) {
+  std::deque<SetFolder> folders;
+  for (const Target& set : blending.targets) folders.emplace_back(blending, set);
+  for (std::size_t input = 0; input < blending.others.size(); ++input) {
+    const Adapter adapter =
+        read_adapter(blending.others[input], blending.options.scale.has_value(), blending.run);
+    add_adapter(blending, input, adapter, folders);
+  }
+  for (SetFolder& folder : folders) folder.finish_plan();
+  if (!blending.may_proceed()) return;
+  for (SetFolder& folder : folders) folder.apply();
+}
+
+}  // namespace ckpt
