@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ckpt/limits.h"
 #include "ckpt/weights.h"
+#include "core/fail.h"
 #include "ops/keys.h"
 
 namespace ckpt {
@@ -53,6 +55,11 @@ std::vector<Totals> subtree_totals(const std::vector<Entry>& entries, std::size_
     keys::for_each_cut(entry.path, [&](std::string_view prefix, std::string_view rest) {
       const std::size_t level = branches[parent].totals.depth + 1;
       if (level > depth || (entry.path == "." && parent != 0)) return;
+      // Each level repeats all above it.
+      if (level > limits::kNesting) {
+        fail(Fault::unsupported, "a path has more than {} segments; give --depth",
+             limits::kNesting);
+      }
       const std::string_view path =
           std::string_view(entry.path)
               .substr(

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ckpt/convert.h"
+#include "ckpt/limits.h"
 #include "ckpt/text.h"
 #include "ckpt/tree.h"
 #include "core/bytes.h"
@@ -29,8 +30,12 @@ bool is_allowed(const Global& global) {
           is_among(global.name, {"Tensor", "per_tensor_affine", "per_channel_affine"}));
 }
 
-bool is_hashable(Value value) {
-  return value.object() == nullptr && std::ranges::all_of(value.tuple(), is_hashable);
+std::unordered_set<std::string_view> string_keys(const Object& dict) {
+  std::unordered_set<std::string_view> keys;
+  for (const Object::Entry& entry : dict.entries) {
+    if (entry.key.is_string()) keys.insert(entry.key.text());
+  }
+  return keys;
 }
 
 /// Builds the plain twin of a graph. Nothing stands for a value that has none.
@@ -45,6 +50,9 @@ class Plain {
     }
     // A cycle can only close on a list or a dict, which enter their twins before they are filled.
     if (!open_.insert(value.identity()).second) return dropped(value, path);
+    if (open_.size() > 3 * limits::kNesting) {
+      fail(Fault::unsupported, "values are nested too deep to be made plain");
+    }
     const std::optional<Value> twin = compound(value, path);
     open_.erase(value.identity());
     return twins_[value.identity()] = twin;
@@ -102,7 +110,16 @@ class Plain {
     for (const Value& item : items) {
       twins.push_back(of(item, join_path(path, std::to_string(twins.size()))).value_or(Value()));
     }
-    return arena_.tuple(twins);
+    const Value twin = arena_.tuple(twins);
+    if (!std::ranges::all_of(twins, [&](Value item) { return is_hashable(item); })) {
+      unhashable_.insert(twin.identity());
+    }
+    return twin;
+  }
+
+  /// `twin` is one that was made here.
+  bool is_hashable(Value twin) const {
+    return twin.object() == nullptr && !unhashable_.contains(twin.identity());
   }
 
   Value key(Value value, const std::string& path) {
@@ -121,15 +138,13 @@ class Plain {
           to.form == Form::set ? key(item, child) : of(item, child).value_or(Value());
       to.items.push_back(plain);
     }
+    std::optional<std::unordered_set<std::string_view>> taken;
     for (const Object::Entry& entry : from.entries) {
       const std::string child = join_path(path, key_text(entry.key));
       Value plain_key = key(entry.key, child);
-      const auto is_taken = [&](const Object::Entry& other) {
-        return other.key.equals(plain_key.text());
-      };
-      if (!entry.key.is_string() && plain_key.is_string() &&
-          std::ranges::any_of(from.entries, is_taken)) {
-        plain_key = arena_.text(key_text(entry.key));
+      if (!entry.key.is_string() && plain_key.is_string()) {
+        if (!taken) taken = string_keys(from);
+        if (taken->contains(plain_key.text())) plain_key = arena_.text(key_text(entry.key));
       }
       if (const auto plain = of(entry.value, child)) to.entries.push_back({plain_key, *plain});
     }
@@ -291,6 +306,7 @@ class Plain {
   std::vector<Remark>& remarks_;
   std::unordered_map<const void*, std::optional<Value>> twins_;
   std::unordered_set<const void*> open_;
+  std::unordered_set<const void*> unhashable_;
   /// Within a configuration, which is reported as one change.
   int quiet_ = 0;
 };
