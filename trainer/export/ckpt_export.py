@@ -5,12 +5,16 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
+import fcntl
 import importlib
+import io
 import os
+import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -261,15 +265,59 @@ def frozen_parts(module: Any, path: str = "") -> Iterator[str]:
         yield from frozen_parts(part, f"{path}{name}.")
 
 
+@contextlib.contextmanager
+def locked(folder: Path, waits: bool = True) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        # NFS cannot lock a folder. A writer there goes without, and nothing is swept.
+        with contextlib.suppress(*([OSError] if waits else [])):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def staging(parent: Path) -> Iterator[Path]:
+    """A hidden folder. Its lock tells it from one that a killed export left, which goes."""
+    prefix = ".ckpt-export-"
+    with contextlib.ExitStack() as stack:
+        with locked(parent):
+            for left in parent.glob(prefix + "*"):
+                with contextlib.suppress(OSError), locked(left, waits=False):
+                    shutil.rmtree(left)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(None, prefix, parent)))
+            stack.enter_context(locked(folder))
+        yield folder
+
+
+def check_absent(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.exists():
+            fail(f"{path}: exists; -f replaces it")
+
+
+def publish(folder: Path, paths: list[Path], replaces: bool) -> None:
+    """Under a lock, so that the pair does not come from two exports."""
+    for path in paths:
+        with open(folder / path.name, "rb") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, folder / path.name)
+    with locked(folder.parent) as parent:
+        check_absent([] if replaces else paths)
+        for path in paths:
+            (folder / path.name).replace(path)
+        os.fsync(parent)
+
+
 def main() -> None:
     options = parse_arguments()
     output: Path = options.output
     outputs = {True: output, False: output.with_suffix(".eval.pt2")}
     if output.suffix != ".pt2" or not output.parent.is_dir():
         fail(f"{output}: it must be NAME.pt2, in a folder that exists")
-    for path in outputs.values():
-        if path.exists() and not options.force:
-            fail(f"{path}: exists; -f replaces it")
+    check_absent([] if options.force else outputs.values())
     try:
         import torch
     except ImportError as error:
@@ -293,16 +341,21 @@ def main() -> None:
     if frozen:
         print(f"staying in eval mode: {', '.join(frozen)}", file=sys.stderr)
 
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".ckpt-export-") as folder:
-        for training, path in outputs.items():
-            model.train(training)
-            for name in frozen:
-                model.get_submodule(name).eval()
-            program = export(model, example)
-            check(program, model, example)
-            torch.export.save(program, Path(folder, path.name))
-        for path in outputs.values():
-            Path(folder, path.name).replace(path)
+    try:
+        with staging(output.parent) as folder:
+            for training, path in outputs.items():
+                model.train(training)
+                for name in frozen:
+                    model.get_submodule(name).eval()
+                program = export(model, example)
+                check(program, model, example)
+                # PyTorch's own writer aborts the process when a disk is full.
+                archive = io.BytesIO()
+                torch.export.save(program, archive)
+                (folder / path.name).write_bytes(archive.getbuffer())
+            publish(folder, list(outputs.values()), options.force)
+    except OSError as error:
+        fail(f"{output}: cannot write: {error.strerror}")
     print(f"wrote {outputs[True]} and {outputs[False]}", file=sys.stderr)
 
 

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "formats/writers.h"
 #include "io/crc.h"
+#include "io/overwrite_guard.h"
 #include "io/parallel.h"
 #include "kernels/hash_tap.h"
 #include "kernels/hasher.h"
@@ -216,7 +217,13 @@ void save(const Checkpoint& checkpoint, const std::filesystem::path& path,
   });
   layout->finish(file, copier.finish(),
                  plan ? stamp->render(plan->finish(*hashes, options.run)) : "");
-  file.commit();
+  file.sync();
+  OverwriteGuard guard(path);
+  guard.watch(checkpoint.origin.content);
+  if (stamp != nullptr) {
+    for (const Origin* input : stamp->inputs) guard.watch(input->content);
+  }
+  guard.commit([&] { file.commit(); });
 }
 
 }  // namespace ckpt

@@ -6,6 +6,7 @@
 #include "formats/hub_folder.h"
 #include "formats/writers.h"
 #include "io/output_directory.h"
+#include "io/overwrite_guard.h"
 
 namespace ckpt {
 namespace {
@@ -78,9 +79,12 @@ void save_shards(const Checkpoint& checkpoint, const fs::path& directory, std::u
   for (const auto& [name, bytes] : companions) {
     write_file(output.staging() / name, read_all(bytes), false);
   }
-  output.commit([&](const std::string& name) {
+  const auto keeps = [&](const std::string& name) {
     return hub::weights_stem(name) != stem || name.find(".safetensors") == std::string::npos;
-  });
+  };
+  OverwriteGuard guard(directory);
+  guard.watch(origin.content);
+  guard.commit([&] { output.commit(keeps); });
 }
 
 }  // namespace ckpt

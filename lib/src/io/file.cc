@@ -10,29 +10,6 @@
 #include "core/fail.h"
 
 namespace ckpt {
-namespace {
-
-class File final : public Source {
- public:
-  File(Descriptor file, const struct stat& status)
-      : Source(status.st_size), file_(std::move(file)), modified_(status.st_mtim) {}
-
-  void read(std::uint64_t offset, Buffer out) const override { file_.read_at(offset, out); }
-
-  void confirm_unchanged() const override {
-    const struct stat now = file_.status();
-    if (std::cmp_not_equal(now.st_size, size()) || now.st_mtim.tv_sec != modified_.tv_sec ||
-        now.st_mtim.tv_nsec != modified_.tv_nsec) {
-      fail(Fault::io, "{}: the file changed while it was being read", file_.name());
-    }
-  }
-
- private:
-  Descriptor file_;
-  timespec modified_;
-};
-
-}  // namespace
 
 void fail_system(std::string_view name, std::string_view action) {
   fail(Fault::io, "{}: cannot {}: {}", name, action, std::generic_category().message(errno));
@@ -75,6 +52,23 @@ void Descriptor::write_at(std::uint64_t offset, Bytes bytes) const {
   }
 }
 
+void InputFile::confirm_unchanged() const {
+  const struct stat now = file_.status();
+  if (std::cmp_not_equal(now.st_size, size()) || now.st_mtim.tv_sec != modified_.tv_sec ||
+      now.st_mtim.tv_nsec != modified_.tv_nsec) {
+    fail(Fault::io, "{}: the file changed while it was being read", name());
+  }
+}
+
+bool InputFile::was_replaced() const {
+  struct stat now {};
+  return ::stat(name().c_str(), &now) == 0 && now.st_ino != at_name_;
+}
+
+void InputFile::accept_replacement() const {
+  if (struct stat now{}; ::stat(name().c_str(), &now) == 0) at_name_ = now.st_ino;
+}
+
 SourcePtr open_file(const std::string& path) {
   // O_NONBLOCK keeps a FIFO from hanging the open, and does nothing to a regular file.
   const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -86,7 +80,7 @@ SourcePtr open_file(const std::string& path) {
     fail(Fault::io, "{}: not a regular file; a checkpoint cannot be read from a pipe or a device",
          path);
   }
-  return std::make_shared<File>(std::move(file), status);
+  return std::make_shared<InputFile>(std::move(file), status);
 }
 
 Descriptor open_scratch_file() {

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -38,6 +39,29 @@ class Descriptor {
 
 /// A regular file as a source. It uses `pread` and not `mmap`, which keeps resident memory flat
 /// and turns a file that shrinks into an error and not a SIGBUS.
+class InputFile final : public Source {
+ public:
+  InputFile(Descriptor file, const struct stat& status)
+      : Source(status.st_size),
+        file_(std::move(file)),
+        modified_(status.st_mtim),
+        at_name_(status.st_ino) {}
+
+  void read(std::uint64_t offset, Buffer out) const override { file_.read_at(offset, out); }
+  void confirm_unchanged() const override;
+
+  const std::string& name() const { return file_.name(); }
+  /// Whether its name now leads to another file. This one can still be read.
+  bool was_replaced() const;
+  /// Takes the file that now has its name as no such other.
+  void accept_replacement() const;
+
+ private:
+  Descriptor file_;
+  timespec modified_;
+  mutable std::atomic<ino_t> at_name_;
+};
+
 SourcePtr open_file(const std::string& path);
 
 /// A nameless file in the temporary directory.

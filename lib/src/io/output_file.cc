@@ -1,7 +1,9 @@
 #include "io/output_file.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/file.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -15,7 +17,22 @@ namespace ckpt {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr mode_t kNewFileMode = 0666;
+/// Only root may give a file away, and some file systems have no modes or lists: none of that is a
+/// failure.
+void copy_access(const fs::path& from, const struct stat& old, int fd) {
+  mode_t mode = old.st_mode & ACCESSPERMS;
+  const bool has_same_group =
+      ::fchown(fd, old.st_uid, old.st_gid) == 0 || ::fchown(fd, -1, old.st_gid) == 0;
+  // Another group gets no more than it had as strangers.
+  if (!has_same_group) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+
+  // With an access list, the group's bits are only a ceiling, and alone they would give too much.
+  constexpr const char* kList = "system.posix_acl_access";
+  std::string list(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = ::getxattr(from.c_str(), kList, list.data(), list.size());
+  size > 0 ? ::fsetxattr(fd, kList, list.data(), size, 0) : ::fremovexattr(fd, kList);
+  ::fchmod(fd, mode);
+}
 
 }  // namespace
 
@@ -30,12 +47,13 @@ void check_writable(const fs::path& path, bool replace) {
   if (!replace) fail_exists(path);
 }
 
-OutputFile::OutputFile(fs::path path, bool replace) : path_(std::move(path)), replace_(replace) {
+OutputFile::OutputFile(fs::path path, bool replace, mode_t new_mode)
+    : path_(std::move(path)), replace_(replace) {
   check_writable(path_, replace_);
   sweep_temporaries(path_);
   struct stat old {};
   const bool replaces = ::stat(path_.c_str(), &old) == 0;
-  const mode_t mode = replaces ? old.st_mode & ACCESSPERMS : kNewFileMode;
+  const mode_t mode = replaces ? old.st_mode & S_IRWXU : new_mode;
   int fd = ::open(parent_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
     temporary_ = new_temporary_for(path_);
@@ -45,11 +63,7 @@ OutputFile::OutputFile(fs::path path, bool replace) : path_(std::move(path)), re
   file_ = Descriptor(fd, path_);
   // The lock tells `sweep_temporaries` that this temporary's writer is alive.
   ::flock(fd, LOCK_EX | LOCK_NB);
-  if (replaces) {
-    // Only root may give a file away, and some file systems have no modes: neither is a failure.
-    if (::fchown(fd, old.st_uid, old.st_gid) != 0) std::ignore = ::fchown(fd, -1, old.st_gid);
-    ::fchmod(fd, mode);
-  }
+  if (replaces) copy_access(path_, old, fd);
 }
 
 OutputFile::~OutputFile() {
@@ -78,8 +92,12 @@ void OutputFile::link_as(const fs::path& name) const {
   fail_system(file_.name(), "create");
 }
 
-void OutputFile::commit() {
+void OutputFile::sync() const {
   if (::fsync(file_.fd()) != 0) fail_system(file_.name(), "write");
+}
+
+void OutputFile::commit() {
+  sync();
   if (temporary_.empty() && !replace_) {
     link_as(path_);
   } else {

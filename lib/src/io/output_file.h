@@ -15,7 +15,8 @@ void check_writable(const std::filesystem::path& path, bool replace);
 /// writer of the same path removes what a kill left.
 class OutputFile {
  public:
-  OutputFile(std::filesystem::path path, bool replace);
+  /// A new file gets the permissions `new_mode`, less the umask.
+  OutputFile(std::filesystem::path path, bool replace, mode_t new_mode = DEFFILEMODE);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -26,6 +27,7 @@ class OutputFile {
   void write(std::uint64_t offset, Bytes bytes) const { file_.write_at(offset, bytes); }
   /// Starts the disk on a finished range, so that `commit` has little left to wait for.
   void start_writeback(Range range) const;
+  void sync() const;
   /// Syncs the file and gives it its name. A replaced file's permissions are kept.
   void commit();
 
