@@ -82,12 +82,13 @@ def blending(method: str, theirs: str, options: str = "", **settings: float) -> 
     if method != "average":
         config["base_model"] = models[0]
     config["models"] = [{"model": model} for model in models]
+    imports = "from mergekit.merge import MergeConfiguration, MergeOptions, run_merge"
     run = f"run_merge(MergeConfiguration(**{config!r}), 'out', MergeOptions(copy_tokenizer=False))"
     return Job(
         f"blend: {method}, {len(models)} x 1 GB bfloat16",
         models,
         [f"ckpt-merge --method {method} {options} {' '.join(models)} -o out.safetensors"],
-        {"mergekit": script(f"from mergekit.merge import *\n{run}")},
+        {"mergekit": script(f"{imports}\n{run}")},
         "4x mergekit",
         writes=True,
         has_slow_peer=True,

@@ -255,13 +255,51 @@ def test_disagreements_are_listed_and_can_be_left_out():
     assert "no floating tensor" in refusal("average", *names, "--include", "nothing")
 
 
-def test_quantized_weights_are_not_blended():
-    def state(dtype):
-        return {"l.weight": (torch.randn(4, 4) * 9).to(dtype), "l.weight_scale": torch.rand(4)}
+@pytest.mark.parametrize(
+    ("codes", "scale", "dtype"),
+    [
+        ("l.weight", "l.weight_scale", torch.int8),
+        ("l.weight", "l.weight_scale_inv", torch.float8_e4m3fn),
+        ("l.weight", "l.weight.absmax", torch.uint8),
+        ("l.weight._data", "l.weight._scale", torch.int8),
+        ("l.W_q", "l.scale", torch.uint8),
+        ("l.qweight", "l.scales", torch.int32),
+    ],
+)
+def test_quantized_weights_and_their_scales_are_not_blended(codes, scale, dtype):
+    def state(value):
+        layer = {codes: torch.full((4, 4), value).to(dtype), scale: torch.full((4,), value)}
+        index = {"attn.index": torch.ones(2, 2, dtype=torch.int64)}
+        return layer | index | {"attn.logit_scale": torch.tensor([value])}
 
-    for dtype in (torch.int8, torch.float8_e4m3fn):
-        assert "l.weight (quantized" in refusal("average", *save_all(state(dtype), state(dtype)))
-        assert blend("average", "a.pth", "a.pth")["l.weight"].dtype == dtype
+    names = save_all(state(1.0), state(3.0))
+    assert f"{codes} (quantized" in refusal("average", *names)
+    result = blend("average", *names, "--partial")
+    assert [tensor.float().mean() for tensor in result.values()] == [1, 1, 1, 2]
+    assert blend("average", "a.pth", "a.pth")[codes].dtype == dtype
+
+
+def test_only_optimizer_state_is_dropped_and_loose_tensors_are_named():
+    def state(value):
+        loose = {name: {"betas": torch.full((2,), value)} for name in ("opt_proj", "scheduler")}
+        settings = {"hyper_parameters": {"optimizer": {"lr": torch.tensor(value)}}}
+        return {"model": {"l.w": torch.full((2,), value)}} | loose | settings
+
+    names = save_all(state(1.0), state(3.0) | {"head": {"l.v": torch.ones(1)}})
+    warnings = run("merge", "--method=average", *names, "-o", "out.pth").stderr
+    assert "opt_proj.betas, like 1 more, is in no weight set" in warnings
+    assert "no place for head" in warnings
+    assert list(torch.load("out.pth")) == list(state(1.0))
+
+
+def test_a_missing_weight_set_is_not_filled_from_another():
+    actor, critic, other = ({"l.w": torch.full((2,), value)} for value in (1.0, 5.0, 3.0))
+    names = save_all({"actor": actor, "critic": critic}, {"actor": other})
+    assert "critic.* (no such weight set in b.pth" in refusal("average", *names)
+    for option in ("--only=actor", "--exclude=critic.*"):
+        assert [part["l.w"][0] for part in blend("average", *names, option).values()] == [2, 5]
+    names = save_all({"ema": actor}, {"model": critic, "model_ema": other})
+    assert blend("average", *names)["ema"]["l.w"][0] == 2
 
 
 def test_tied_weights_stay_tied():
@@ -273,6 +311,8 @@ def test_tied_weights_stay_tied():
     assert list(blend("average", *save_all({"embed.weight": b}, tied))) == ["embed.weight"]
     names = save_all(tied, {"embed.weight": b, "head.weight": -b})
     assert "tied to embed.weight" in refusal("average", *names, "--partial")
+    names = save_all(tied | {"x.w": a + 1}, {"embed.weight": b, "x.w": b})
+    assert torch.equal(blend("average", *names, "--exclude", "head.*")["embed.weight"], a)
 
 
 def test_the_old_values_do_not_ride_along_in_a_shared_storage():

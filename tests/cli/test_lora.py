@@ -256,7 +256,7 @@ def test_the_configuration_counts():
     file.write_bytes(b"\xef\xbb\xbf" + json.dumps(config, indent=1).replace("\n", "\r\n").encode())
     torch.testing.assert_close(fold("base.pth", "adapter"), expected)
     file.write_text(json.dumps(config | {"r": 4}))
-    assert "has rank 2, but adapter_config.json says 4" in refusal("base.pth", "adapter")
+    assert "has rank 2, but its configuration says 4" in refusal("base.pth", "adapter")
     file.unlink()
     assert "alpha is unknown" in refusal("base.pth", "adapter")
     torch.testing.assert_close(fold("base.pth", "adapter", "--scale", 3), expected)
@@ -276,3 +276,51 @@ def test_the_plan_is_printed():
         ["lora", "lora_unet_*", "-> net.*", "1 tensor"],
         ["tensor", "net.q.weight"],
     ]
+
+
+def test_an_ema_in_the_same_dict_is_not_passed_over():
+    torch.save({f"{name}.enc.q.weight": torch.zeros(4, 4) for name in ("model", "ema")}, "base.pth")
+    for name in ("enc.q", "model.enc.q"):
+        torch.save(kohya(name), "lora.pt")
+        assert "--into ema." in refusal("base.pth", "lora.pt")
+        result = fold("base.pth", "lora.pt", "--into", "model.", "--into", "ema.")
+        assert torch.equal(*result.values()) and result["ema.enc.q.weight"].any()
+
+
+def test_towers_may_be_wrapped_each_in_its_own_way():
+    keys = ["language_model.model.layers.0.q.weight", "vision_tower.layers.0.q.weight"]
+    torch.save({key: torch.zeros(4, 4) for key in keys}, "base.pth")
+    names = ["model.language_model.layers.0.q", "model.vision_tower.layers.0.q"]
+    state = kohya(names[0]) | kohya(names[1])
+    torch.save(state, "lora.pt")
+    result = fold("base.pth", "lora.pt")
+    for key, name in zip(keys, names, strict=True):
+        product = state[f"{name}.lora_up.weight"] @ state[f"{name}.lora_down.weight"]
+        torch.testing.assert_close(result[key], product)
+
+    torch.save({"transformer_blocks.0.q.weight": torch.zeros(4, 4)}, "base.pth")
+    torch.save(kohya("lora_transformer_single_transformer_blocks_0_q"), "lora.pt")
+    assert "no target" in refusal("base.pth", "lora.pt", "--partial")
+
+
+def test_a_diffusers_file_has_its_settings_inside():
+    torch.save({"layers.0.q.weight": torch.zeros(4, 4)}, "base.pth")
+    state, settings = {}, {}
+    for part, alpha in (("text_encoder", 2), ("text_encoder_2", 6)):
+        state[f"{part}.layers.0.q.lora_A.weight"] = torch.ones(2, 4)
+        state[f"{part}.layers.0.q.lora_B.weight"] = torch.ones(4, 2)
+        settings |= {f"{part}.r": 2, f"{part}.lora_alpha": alpha}
+    safetensors.torch.save_file(state, "lora", {"lora_adapter_metadata": json.dumps(settings)})
+    assert "no target" in refusal("base.pth", "lora")
+    assert (
+        fold("base.pth", "lora", "--include", "text_encoder_2.*")["layers.0.q.weight"] == 6
+    ).all()
+
+
+def test_a_head_that_the_file_left_out_can_be_added_with_its_lora():
+    model = small_gpt2().eval()
+    model.save_pretrained("base")
+    merged = adapt(model, target_modules=["c_attn", "lm_head"])
+    result = fold("base", "adapter", "--new-modules")
+    torch.testing.assert_close(result["lm_head.weight"], merged.lm_head.weight.data)
+    assert torch.equal(result["transformer.wte.weight"], model.lm_head.weight)

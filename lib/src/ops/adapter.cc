@@ -10,6 +10,7 @@
 #include "ckpt/weights.h"
 #include "core/bytes.h"
 #include "core/fail.h"
+#include "io/file.h"
 #include "ops/adapter_config.h"
 #include "ops/comparison.h"
 
@@ -74,10 +75,14 @@ class Reader {
     const bool is_kohya = std::ranges::any_of(
         tensors, [](const Entry& entry) { return entry.path.ends_with(".lora_down.weight"); });
     if (const auto path = adapter_config_of(checkpoint.origin); path && !is_kohya) {
-      config_.emplace(*path);
+      config_.emplace(open_file(*path), *path);
       adapter_.has_config = true;
       adapter_.fan_in_fan_out = config_->fan_in_fan_out;
       adapter_.ties_adapters = config_->ties_adapters;
+    }
+    if (const auto found = checkpoint.metadata.find("lora_adapter_metadata");
+        found != checkpoint.metadata.end()) {
+      embedded_ = memory_source(found->second);
     }
     for (const Entry& entry : tensors) refuse_other_kinds(file_, entry.path);
     for (const Entry& entry : tensors) sort(entry);
@@ -139,13 +144,21 @@ class Reader {
     place = *entry.slot;
   }
 
-  double scale_of(const Module& module, double rank) const {
-    if (config_) {
-      if (config_->rank_of(module.name) != rank) {
-        fail(Fault::refused, "{}: {} has rank {}, but adapter_config.json says {}", file_,
-             module.own_key, rank, config_->rank_of(module.name));
+  const AdapterConfig* config_for(const Module& module) {
+    if (config_) return &*config_;
+    if (!embedded_) return nullptr;
+    const std::string part = module.name.substr(0, module.name.find('.') + 1);
+    return &of_part_.try_emplace(part, embedded_, file_ + ": lora_adapter_metadata", part)
+                .first->second;
+  }
+
+  double scale_of(const Module& module, double rank) {
+    if (const AdapterConfig* config = config_for(module)) {
+      if (config->rank_of(module.name) != rank) {
+        fail(Fault::refused, "{}: {} has rank {}, but its configuration says {}", file_,
+             module.own_key, rank, config->rank_of(module.name));
       }
-      return config_->scale_of(module.name);
+      return config->scale_of(module.name);
     }
     if (const TensorNode* node = module.alpha.tensor()) {
       const auto alpha =
@@ -192,6 +205,9 @@ class Reader {
   std::string file_;
   bool has_scale_;
   std::optional<AdapterConfig> config_;
+  /// What diffusers keeps in the file itself.
+  SourcePtr embedded_;
+  std::map<std::string, AdapterConfig> of_part_;
   std::vector<Module> modules_;
   std::map<std::string, std::size_t> numbers_;
   Adapter adapter_;

@@ -8,7 +8,6 @@
 #include "ckpt/text.h"
 #include "ckpt/tree.h"
 #include "formats/json_file.h"
-#include "io/file.h"
 #include "io/temporaries.h"
 
 namespace ckpt {
@@ -59,9 +58,17 @@ std::optional<std::filesystem::path> adapter_config_of(const Origin& origin) {
   return std::filesystem::exists(file) ? std::optional(file) : std::nullopt;
 }
 
-AdapterConfig::AdapterConfig(const std::filesystem::path& file) {
-  with_json<Json>(open_file(file), file.string(), [&](const Json& config) {
-    refuse_other_kinds(config, file);
+AdapterConfig::AdapterConfig(const SourcePtr& json, const std::string& name, std::string prefix)
+    : prefix_(std::move(prefix)) {
+  with_json<Json>(json, name, [&](const Json& all) {
+    if (!all.contains(prefix_ + "r")) prefix_.clear();
+    Json config = Json::object();
+    for (const auto& [key, value] : all.get_ref<const Json::object_t&>()) {
+      if (key.starts_with(prefix_)) config[key.substr(prefix_.size())] = value;
+    }
+    refuse_other_kinds(config, name);
+    if (!config.contains("r"))
+      fail(Fault::refused, "{}: it states no rank (r); is it LoRA's?", name);
     const auto setting = [&](const char* key, const char* patterns) {
       constexpr double kDefault = 8;
       Setting setting{config.value(key, kDefault)};
@@ -69,8 +76,8 @@ AdapterConfig::AdapterConfig(const std::filesystem::path& file) {
       for (const auto& [pattern, value] : config[patterns].items()) {
         const auto regex = std::make_shared<RE2>("(.*\\.)?(" + pattern + ")", RE2::Quiet);
         if (!regex->ok()) {
-          fail(Fault::unsupported, "{}: {} has a pattern that cannot be used: {}", file.string(),
-               patterns, regex->error());
+          fail(Fault::unsupported, "{}: {} has a pattern that cannot be used: {}", name, patterns,
+               regex->error());
         }
         setting.patterns.emplace_back(regex, value.get<double>());
       }
@@ -94,7 +101,7 @@ double AdapterConfig::Setting::of(const std::string& module) const {
 
 double AdapterConfig::scale_of(const std::string& module) const {
   const double rank = rank_of(module);
-  return alpha_.of(module) / (is_rank_stabilized_ ? std::sqrt(rank) : rank);
+  return alpha_.of(module.substr(prefix_.size())) / (is_rank_stabilized_ ? std::sqrt(rank) : rank);
 }
 
 bool AdapterConfig::saves_whole(const std::string& key) const {

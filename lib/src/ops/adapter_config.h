@@ -20,10 +20,13 @@ std::optional<std::filesystem::path> adapter_config_of(const Origin& origin);
 /// What folding needs of that file.
 class AdapterConfig {
  public:
-  /// Throws a refusal that names any kind of adapter other than plain LoRA.
-  explicit AdapterConfig(const std::filesystem::path& file);
+  /// Throws a refusal that names any kind of adapter other than plain LoRA. diffusers has the
+  /// settings for each part of a pipeline in one object, each under the part's `prefix`.
+  AdapterConfig(const SourcePtr& json, const std::string& name, std::string prefix = "");
 
-  double rank_of(const std::string& module) const { return rank_.of(module); }
+  double rank_of(const std::string& module) const {
+    return rank_.of(module.substr(prefix_.size()));
+  }
   double scale_of(const std::string& module) const;
   /// Whether `key` is in one of `modules_to_save`.
   bool saves_whole(const std::string& key) const;
@@ -39,6 +42,7 @@ class AdapterConfig {
     double of(const std::string& module) const;
   };
 
+  std::string prefix_;
   Setting rank_;
   Setting alpha_;
   bool is_rank_stabilized_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "ckpt/text.h"
@@ -12,6 +13,20 @@ namespace ckpt {
 namespace {
 
 using Route = AdapterPlacement::Route;
+
+/// The words of a prefix, without those that only name a wrapper.
+std::string essence(std::string_view prefix) {
+  std::string words;
+  while (!prefix.empty()) {
+    const std::string_view word = prefix.substr(0, prefix.find_first_of("._"));
+    prefix.remove_prefix(std::min(word.size() + 1, prefix.size()));
+    if (keys::has_word(word, {" model ", " module ", " transformer ", " base ", " language ",
+                              " text ", " diffusion "}))
+      continue;
+    words.append(word).append(" ");
+  }
+  return words;
+}
 
 class AdapterPlacer {
  public:
@@ -38,38 +53,44 @@ class AdapterPlacer {
     return key.substr(0, key.find('_', from) + 1);
   }
 
-  Route best_route(const std::vector<std::string_view>& keys, const std::optional<Fit>& stated,
-                   const std::string& owner) const {
-    std::map<std::pair<std::string_view, std::string_view>, std::size_t> votes;
-    for (const std::string_view key : keys) {
-      const std::string_view component = component_of(key);
-      for (const std::string_view from : wrappers_of(key)) {
-        const auto [begin, end] = ends_.equal_range(std::string(key.substr(from.size())));
-        for (auto found = begin; found != end; ++found) {
-          const std::string_view to = found->second.prefix;
-          const bool is_allowed = stated ? to == stated->to && from.starts_with(stated->from)
-                                         : to.empty() || from.size() <= component.size();
-          if (is_allowed) ++votes[{from, to}];
-        }
+  /// The route that most of `keys` fit by. For leftovers, only wrappers' words may differ.
+  std::optional<Route> best_route(const std::vector<std::string_view>& keys, bool are_leftovers,
+                                  const std::optional<Fit>& stated,
+                                  const std::string& owner) const {
+    const std::size_t component = keys.empty() ? 0 : component_of(keys.front()).size();
+    std::vector<Fit> allowed;
+    std::vector<Fit> emas;
+    for (const Fit& fit : fits_of(keys)) {
+      const std::string_view dropped = fit.from.substr(std::min(component, fit.from.size()));
+      const bool is_wrapping = essence(dropped) == essence(fit.to);
+      // A task's model holds the bare one under any name, and a training script the task's.
+      const bool is_nesting = dropped.empty() || (fit.to.empty() && keys::depth(dropped) == 1);
+      if (stated ? fit.to == stated->to && fit.from.starts_with(stated->from)
+                 : is_wrapping || (is_nesting && !are_leftovers)) {
+        allowed.push_back(fit);
+      } else if (!stated && keys::names_ema(fit.to)) {
+        emas.push_back(fit);
       }
     }
+    if (allowed.empty()) return std::nullopt;
     // Of equal fits, the one that drops least of the adapter's names and adds nothing.
-    const auto rank = [](const Route& route) {
-      return std::tuple(route.parts, -std::ssize(route.from), route.to.empty());
+    const auto rank = [](const Fit& fit) {
+      return std::tuple(fit.names, -std::ssize(fit.from), fit.to.empty());
     };
-    std::vector<Route> best;
-    for (const auto& [prefixes, count] : votes) {
-      Route route{std::string(prefixes.first), std::string(prefixes.second), count};
-      if (!best.empty() && rank(route) > rank(best.front())) best.clear();
-      if (best.empty() || rank(route) == rank(best.front())) best.push_back(std::move(route));
+    const Fit best = std::ranges::max(allowed, {}, rank);
+    std::set<std::string> choices;
+    for (const std::vector<Fit>* fits : {&allowed, &emas}) {
+      for (const Fit& fit : *fits) {
+        const bool is_twin = fit.names == best.names && keys::names_ema(fit.to) &&
+                             !keys::names_ema(best.to) && !stated;
+        if (rank(fit) == rank(best) || is_twin) choices.insert("--into " + shell_quoted(fit.to));
+      }
     }
-    if (best.size() <= 1) return best.empty() ? Route() : best.front();
-    std::vector<std::string> choices;
-    choices.reserve(best.size());
-    for (const Route& route : best) choices.push_back("--into " + shell_quoted(route.to));
-    throw Error(Fault::refused,
-                fmt::format("{}: it fits the base in {} places; choose one:", owner, best.size()),
-                choices);
+    if (choices.size() == 1) return Route{std::string(best.from), std::string(best.to)};
+    throw Error(
+        Fault::refused,
+        fmt::format("{}: it fits the base in {} places; name one or more:", owner, choices.size()),
+        {choices.begin(), choices.end()});
   }
 
   /// A key outside the route's prefix, such as a head beside `transformer.`, keeps its name.
@@ -95,6 +116,21 @@ class AdapterPlacer {
     std::string_view prefix;
     std::size_t tensor = 0;
   };
+
+  std::vector<Fit> fits_of(const std::vector<std::string_view>& keys) const {
+    std::map<std::pair<std::string_view, std::string_view>, std::size_t> votes;
+    for (const std::string_view key : keys) {
+      for (const std::string_view from : wrappers_of(key)) {
+        const auto [begin, end] = ends_.equal_range(std::string(key.substr(from.size())));
+        for (auto found = begin; found != end; ++found) ++votes[{from, found->second.prefix}];
+      }
+    }
+    std::vector<Fit> fits;
+    fits.reserve(votes.size());
+    for (const auto& [prefixes, count] : votes)
+      fits.push_back({prefixes.first, prefixes.second, count});
+    return fits;
+  }
 
   /// A key of the base as the adapter would write it.
   std::string spelled(std::string_view key) const {
@@ -125,29 +161,37 @@ class AdapterPlacer {
 
 }  // namespace
 
-AdapterPlacement place_adapter(const std::vector<const Adapter::Part*>& parts, bool has_underscores,
+AdapterPlacement place_adapter(const Adapter& adapter, const std::vector<bool>& votes,
                                const Target& set, const std::optional<Fit>& stated,
                                const std::string& owner) {
-  const AdapterPlacer placer(set, has_underscores);
+  const std::vector<Adapter::Part>& parts = adapter.parts;
+  const AdapterPlacer placer(set, adapter.has_underscores);
   std::map<std::string_view, std::vector<std::size_t>> components;
   for (std::size_t part = 0; part < parts.size(); ++part) {
-    components[placer.component_of(parts[part]->key)].push_back(part);
+    components[placer.component_of(parts[part].key)].push_back(part);
   }
   AdapterPlacement placement;
   placement.places.resize(parts.size());
-  for (const auto& [component, members] : components) {
-    std::vector<std::string_view> keys;
-    for (const std::size_t part : members) keys.emplace_back(parts[part]->key);
-    Route route = placer.best_route(keys, stated, owner);
-    route.parts = 0;
-    for (const std::size_t part : members) {
-      AdapterPlacement::Place& place = placement.places[part];
-      place = naming(owner, [&] { return placer.place(parts[part]->key, route); });
-      place.route = placement.routes.size();
-      route.parts += place.tensor ? 1 : 0;
+  // The towers of one model may each be wrapped in their own way.
+  constexpr int kMostRoutes = 8;
+  for (auto& [component, left] : components) {
+    for (int round = 0; round < kMostRoutes && !left.empty(); ++round) {
+      std::vector<std::string_view> keys;
+      for (const std::size_t part : left) {
+        if (votes[part]) keys.emplace_back(parts[part].key);
+      }
+      const auto route = placer.best_route(keys, round > 0, stated, owner);
+      if (round > 0 && !route) break;
+      placement.routes.push_back(route.value_or(Route()));
+      placement.found += std::erase_if(left, [&](std::size_t part) {
+        auto place =
+            naming(owner, [&] { return placer.place(parts[part].key, placement.routes.back()); });
+        place.route = placement.routes.size() - 1;
+        if (round == 0 || place.tensor) placement.places[part] = place;
+        return place.tensor.has_value();
+      });
+      if (stated) break;
     }
-    placement.found += route.parts;
-    placement.routes.push_back(std::move(route));
   }
   return placement;
 }

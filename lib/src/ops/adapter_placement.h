@@ -14,7 +14,6 @@ struct AdapterPlacement {
   struct Route {
     std::string from;
     std::string to;
-    std::size_t parts = 0;
   };
   struct Place {
     /// The normalized key that the part belongs at.
@@ -30,9 +29,9 @@ struct AdapterPlacement {
   std::size_t found = 0;
 };
 
-/// Only the names of wrappers may differ between the two, never the number of a layer. Throws a
-/// refusal, naming `owner`, if the parts fit in several places and none is `stated`.
-AdapterPlacement place_adapter(const std::vector<const Adapter::Part*>& parts, bool has_underscores,
+/// Only wrappers may differ between the names of the two. `votes` says which parts are evidence.
+/// Throws a refusal, naming `owner`, if they fit in several places and none is `stated`.
+AdapterPlacement place_adapter(const Adapter& adapter, const std::vector<bool>& votes,
                                const Target& set, const std::optional<Fit>& stated,
                                const std::string& owner);
 

@@ -8,12 +8,14 @@
 #include "kernels/low_rank.h"
 #include "ops/adapter_placement.h"
 #include "ops/blending.h"
+#include "ops/encodings.h"
 #include "ops/keys.h"
 #include "ops/surgery.h"
 
 namespace ckpt {
 namespace {
 
+using Choice = Blending::Choice;
 using Part = Adapter::Part;
 
 Shape without_ones(Shape shape) {
@@ -49,6 +51,9 @@ class SetFolder {
       for (const std::size_t tensor : groups_[group]) group_of_[tensor] = group;
     }
     for (std::size_t tensor = 0; tensor < set.keys.size(); ++tensor) note_orientation(tensor);
+    const std::string& spelled = set.set.tensors.front().path;
+    if (spelled.ends_with(set.keys.front()))
+      wrappers_ = spelled.substr(0, spelled.size() - set.keys.front().size());
   }
 
   void add(std::size_t input, const Adapter& adapter, const std::vector<const Part*>& parts,
@@ -81,7 +86,8 @@ class SetFolder {
   /// Reports what will change.
   void finish_plan() {
     BlendReport& report = blending_.report;
-    for (const auto& [key, value] : added_) report.blended.push_back(join_path(set_.set.path, key));
+    for (const auto& [key, fold] : added_)
+      report.blended.push_back(join_path(set_.set.path, wrappers_ + key));
     for (const auto& [tensor, value] : untied_) report.blended.push_back(set_.path_of(tensor));
     for (const auto& [group, fold] : folds_) {
       report.blended.push_back(set_.path_of(fold.tensor));
@@ -97,30 +103,26 @@ class SetFolder {
     Arena& arena = blending_.first.arena();
     for (const auto& [tensor, value] : untied_) {
       Value& slot = *set_.set.tensors[tensor].slot;
-      slot = arena.tensor(dressed_like(*slot.tensor(), {.tensor = in_place_of(tensor, value)}));
+      const Tensor data = result_of({.whole = value}, tensor_at(tensor), label(tensor));
+      slot = arena.tensor(dressed_like(*slot.tensor(), {.tensor = data}));
     }
     std::vector<Replacement> replacements;
-    for (auto& [group, fold] : folds_) {
-      Replacement replacement{groups_[group], tensor_at(fold.tensor)};
-      std::erase_if(replacement.group, [&](std::size_t alias) { return untied_.contains(alias); });
-      const DType dtype = replacement.data.dtype;
-      const bool is_replaced = fold.whole.tensor() != nullptr;
-      if (fold.addends.empty()) {
-        if (is_replaced) replacement.data = in_place_of(fold.tensor, fold.whole);
-      } else {
-        fold.addends.insert(fold.addends.begin(),
-                            is_replaced ? fold.whole.tensor()->tensor : replacement.data);
-        fold.terms.insert(fold.terms.begin(), Formula::Term());
-        replacement.data = blended({.terms = fold.terms}, fold.addends, dtype, label(fold.tensor));
-      }
-      replacements.push_back(std::move(replacement));
+    for (const auto& [group, fold] : folds_) {
+      replacements.push_back(
+          {groups_[group], result_of(fold, tensor_at(fold.tensor), label(fold.tensor))});
+      std::erase_if(replacements.back().group,
+                    [&](std::size_t alias) { return untied_.contains(alias); });
     }
     replace_groups(blending_.first, set_, replacements);
     // Last, since it moves the set's slots.
-    for (const auto& [key, value] : added_) {
-      set_.set.slot->object()->add(arena, key, arena.tensor(compacted(value.tensor()->tensor)));
+    for (const auto& [key, fold] : added_) {
+      const Tensor data = result_of(fold, compacted(fold.whole.tensor()->tensor), key);
+      set_.set.slot->object()->add(arena, wrappers_ + key, arena.tensor(data));
     }
   }
+
+  /// Whether any pair of factors has found its place.
+  bool has_product = false;
 
  private:
   struct Fold {
@@ -140,9 +142,13 @@ class SetFolder {
   std::string label(std::size_t tensor) const {
     return blending_.first.name() + ": " + set_.path_of(tensor);
   }
-  Tensor in_place_of(std::size_t tensor, Value whole) const {
-    const Tensor& old = tensor_at(tensor);
-    return cast(compacted(whole.tensor()->tensor, old.storage->location), old.dtype, label(tensor));
+  static Tensor result_of(Fold fold, const Tensor& old, const std::string& label) {
+    const Tensor start = fold.whole.tensor() != nullptr ? fold.whole.tensor()->tensor : old;
+    if (fold.addends.empty())
+      return cast(compacted(start, old.storage->location), old.dtype, label);
+    fold.addends.insert(fold.addends.begin(), start);
+    fold.terms.insert(fold.terms.begin(), Formula::Term());
+    return blended({.terms = fold.terms}, fold.addends, old.dtype, label);
   }
   bool refuse(const Part& part, const std::string& why) {
     blending_.add_gap(part.own_key, fmt::format("in {}: {}", blending_.others[input_].name(), why));
@@ -165,14 +171,15 @@ class SetFolder {
     orientations_[parent_of(key)].insert(tensor_at(*bias).shape == Shape{shape[1]});
   }
 
-  bool is_square_transposed(std::size_t tensor) const {
-    const auto siblings = orientations_.find(parent_of(set_.keys[tensor]));
+  bool is_square_transposed(std::string_view key) const {
+    const auto siblings = orientations_.find(parent_of(key));
     const bool siblings_agree = siblings != orientations_.end() && siblings->second.size() == 1;
     return siblings_agree && !trusts_flag_ ? *siblings->second.begin() : adapter_->fan_in_fan_out;
   }
 
   /// Nothing if the shapes do not fit.
-  std::optional<Tensor> addend_for(const Part& part, std::size_t tensor, const Shape& shape) const {
+  std::optional<Tensor> addend_for(const Part& part, std::string_view key,
+                                   const Shape& shape) const {
     if (part.kind == Part::Kind::bias) {
       const Tensor& bias = part.up.tensor()->tensor;
       return bias.shape == shape && is_floating(bias.dtype) ? std::optional(bias) : std::nullopt;
@@ -184,7 +191,7 @@ class SetFolder {
                       without_ones(shape) == without_ones(made_for);
     const bool fits_transposed = made_for.size() == 2 && shape == Shape{made_for[1], made_for[0]};
     if (!fits && !fits_transposed) return std::nullopt;
-    return product_of(part, fits_transposed && (!fits || is_square_transposed(tensor)), shape);
+    return product_of(part, fits_transposed && (!fits || is_square_transposed(key)), shape);
   }
 
   void keep_whole(Value& place, const Part& part) {
@@ -203,13 +210,9 @@ class SetFolder {
     if (is_module(dict) || dict.object() == nullptr || dict.object()->entries.empty()) {
       return refuse(part, "a module can be added only to a state dict");
     }
-    const std::string& spelled = set_.set.tensors.front().path;
-    const std::string wrappers = spelled.ends_with(set_.keys.front())
-                                     ? spelled.substr(0, spelled.size() - set_.keys.front().size())
-                                     : "";
-    keep_whole(added_[wrappers + key], part);
+    keep_whole(added_[key].whole, part);
     blending_.report.remarks.push_back(
-        {"added", join_path(set_.set.path, wrappers + key), describe(part.up)});
+        {"added", join_path(set_.set.path, wrappers_ + key), describe(part.up)});
     return true;
   }
 
@@ -224,13 +227,15 @@ class SetFolder {
     }
     const std::size_t group = group_of_[tensor];
     const bool unties = part.is_saved_module && groups_[group].size() > 1;
-    keep_whole(unties ? untied_[tensor] : folds_.try_emplace(group, tensor).first->second.whole,
-               part);
+    keep_whole(
+        unties ? untied_[tensor] : folds_.try_emplace(group, Fold{tensor}).first->second.whole,
+        part);
     blending_.report.remarks.push_back(
         {"replaced", set_.path_of(tensor), describe(part.up) + (unties ? ", no longer tied" : "")});
     // A safetensors file leaves out a head that is tied to the embedding.
     const bool may_be_tied = part.is_saved_module && !set_.find("lm_head.weight") &&
-                             keys::has_word(set_.keys[tensor], {" embed tokens ", " wte "});
+                             keys::has_word(set_.keys[tensor], {" embed tokens ", " wte ",
+                                                                " word embeddings ", " shared "});
     if (unties || may_be_tied) {
       blending_.report.warnings.push_back(fmt::format(
           "{} was trained apart from any weight tied to it, so check tie_word_embeddings",
@@ -241,27 +246,33 @@ class SetFolder {
 
   bool add_part(const Part& part, const AdapterPlacement::Place& place) {
     if (!place.tensor) {
-      return part.kind == Part::Kind::whole && adapter_->has_config
-                 ? add_new(part, place.key)
-                 : refuse(part, "it has no target in the base");
+      if (part.kind == Part::Kind::whole && adapter_->has_config) return add_new(part, place.key);
+      const auto added = added_.find(place.key);
+      if (added == added_.end()) return refuse(part, "it has no target in the base");
+      return add_product(part, place.key, added->second.whole, added->second);
     }
     const std::size_t tensor = *place.tensor;
-    if (is_encoded(set_, tensor)) return refuse(part, place.key + " is quantized or not dense");
+    if (encoded_[tensor]) return refuse(part, place.key + " is quantized or not dense");
     if (part.kind == Part::Kind::whole) return add_whole(part, tensor);
 
-    const std::size_t group = group_of_[tensor];
-    const auto known = folds_.find(group);
-    const bool is_replaced = known != folds_.end() && known->second.whole.tensor() != nullptr;
-    const Value old = is_replaced ? known->second.whole : *set_.set.tensors[tensor].slot;
-    const std::optional<Tensor> addend = addend_for(part, tensor, old.tensor()->tensor.shape);
-    if (!addend || !is_floating(old.tensor()->tensor.dtype)) {
-      return refuse(part, fmt::format("it does not fit {}, which is {}", place.key, describe(old)));
-    }
-    Fold& fold = folds_.try_emplace(group, tensor).first->second;
+    const auto [entry, is_new] = folds_.try_emplace(group_of_[tensor], Fold{tensor});
+    Fold& fold = entry->second;
     if (fold.input == input_ && (fold.tensor == tensor || adapter_->ties_adapters)) {
       return refuse(part, "another of its modules is folded into " + set_.keys[fold.tensor]);
     }
+    const Value old = fold.whole.tensor() != nullptr ? fold.whole : *set_.set.tensors[tensor].slot;
+    const bool fits = add_product(part, place.key, old, fold);
+    if (!fits && is_new) folds_.erase(entry);
+    return fits;
+  }
+
+  bool add_product(const Part& part, const std::string& key, Value old, Fold& fold) {
+    const std::optional<Tensor> addend = addend_for(part, key, old.tensor()->tensor.shape);
+    if (!addend || !is_floating(old.tensor()->tensor.dtype)) {
+      return refuse(part, fmt::format("it does not fit {}, which is {}", key, describe(old)));
+    }
     fold.input = input_;
+    has_product = true;
     const BlendOptions& options = blending_.options;
     const double weight = part.scale * options.weights[input_] * options.scale.value_or(1);
     if (weight == 0) return true;
@@ -274,12 +285,15 @@ class SetFolder {
   const Target& set_;
   std::vector<std::vector<std::size_t>> groups_;
   std::vector<std::size_t> group_of_;
+  std::vector<bool> encoded_ = find_encoded(set_);
   /// For each module, whether the layers in it that show it are transposed.
   std::map<std::string_view, std::set<bool>> orientations_;
   /// By group, by tensor and by key.
   std::map<std::size_t, Fold> folds_;
   std::map<std::size_t, Value> untied_;
-  std::map<std::string, Value> added_;
+  std::map<std::string, Fold> added_;
+  /// What an added key begins with, such as `module.`.
+  std::string wrappers_;
 
   /// The adapter that is being added.
   std::size_t input_ = 0;
@@ -287,45 +301,65 @@ class SetFolder {
   bool trusts_flag_ = false;
 };
 
+/// A part that the options leave out by its own name is no evidence of where the rest belongs.
+std::vector<bool> voters_of(Blending& blending, const Adapter& adapter) {
+  std::vector<Choice> choices;
+  for (const Part& part : adapter.parts) {
+    choices.push_back(blending.choice([&] { return std::vector{part.own_key, part.key}; }));
+  }
+  const Choice mildest = std::ranges::min(choices);
+  std::vector<bool> votes;
+  votes.reserve(choices.size());
+  for (const Choice choice : choices) votes.push_back(choice == mildest);
+  return votes;
+}
+
+void add_placed(Blending& blending, std::size_t input, const Adapter& adapter, const Target& set,
+                const AdapterPlacement& all, SetFolder& folder) {
+  std::vector<const Part*> chosen;
+  AdapterPlacement placement{all.routes};
+  for (std::size_t i = 0; i < adapter.parts.size(); ++i) {
+    const Part& part = adapter.parts[i];
+    const AdapterPlacement::Place& place = all.places[i];
+    const auto spell = [&] {
+      std::vector<std::string> names;
+      if (place.tensor) names = spellings_of(blending.first, set, *place.tensor);
+      names.insert(names.end(), {part.own_key, part.key, place.key});
+      return names;
+    };
+    if (blending.choice(spell) != Choice::taken) continue;
+    chosen.push_back(&part);
+    placement.places.push_back(place);
+  }
+  folder.add(input, adapter, chosen, placement);
+}
+
 /// An adapter goes into each weight set that has most of what the best one has.
 void add_adapter(Blending& blending, std::size_t input, const Adapter& adapter,
                  std::deque<SetFolder>& folders) {
   const std::string owner = blending.others[input].name();
-  std::vector<const Part*> all;
+  const std::vector<bool> votes = voters_of(blending, adapter);
   std::vector<ShapedKey> keys;
-  for (const Part& part : adapter.parts) {
-    all.push_back(&part);
-    keys.push_back({part.key});
-  }
-  std::vector<AdapterPlacement> placements;
-  std::size_t most = 0;
-  for (const Target& set : blending.targets) {
-    placements.push_back(
-        place_adapter(all, adapter.has_underscores, set, blending.stated_route(keys, set), owner));
-    most = std::max(most, placements.back().found);
-  }
-  for (std::size_t i = 0; i < placements.size(); ++i) {
+  keys.reserve(adapter.parts.size());
+  for (const Part& part : adapter.parts) keys.push_back({part.key});
+  std::vector<std::pair<std::size_t, AdapterPlacement>> placements;
+  for (std::size_t i = 0; i < blending.targets.size(); ++i) {
     const Target& set = blending.targets[i];
-    if (most == 0 ? i > 0 : 2 * placements[i].found <= most) {
+    const std::vector<Fit> stated = blending.stated_routes(keys, set);
+    if (stated.empty()) placements.emplace_back(i, place_adapter(adapter, votes, set, {}, owner));
+    for (const Fit& fit : stated)
+      placements.emplace_back(i, place_adapter(adapter, votes, set, fit, owner));
+  }
+  std::size_t most = 0;
+  for (const auto& [i, placement] : placements) most = std::max(most, placement.found);
+  for (const auto& [i, placement] : placements) {
+    const Target& set = blending.targets[i];
+    if (most == 0 ? i == 0 : 2 * placement.found > most) {
+      add_placed(blending, input, adapter, set, placement, folders[i]);
+    } else {
       blending.report.warnings.push_back(
           fmt::format("{} does not fit {}, which stays as it is", owner, set.glob_for("")));
-      continue;
     }
-    std::vector<const Part*> chosen;
-    AdapterPlacement placement{placements[i].routes};
-    for (std::size_t part = 0; part < all.size(); ++part) {
-      const AdapterPlacement::Place& place = placements[i].places[part];
-      const auto spell = [&] {
-        std::vector<std::string> names;
-        if (place.tensor) names = spellings_of(blending.first, set, *place.tensor);
-        names.insert(names.end(), {all[part]->own_key, all[part]->key, place.key});
-        return names;
-      };
-      if (!blending.admits(spell)) continue;
-      chosen.push_back(all[part]);
-      placement.places.push_back(place);
-    }
-    folders[i].add(input, adapter, chosen, placement);
   }
 }
 
@@ -340,7 +374,12 @@ void fold_adapters(Blending& blending) {
     add_adapter(blending, input, adapter, folders);
   }
   for (SetFolder& folder : folders) folder.finish_plan();
-  if (!blending.may_proceed()) return;
+  const bool has_product = std::ranges::any_of(folders, &SetFolder::has_product);
+  const bool has_gap = std::ranges::count(blending.report.remarks, "gap", &Remark::kind) > 0;
+  if (has_gap && !has_product) blending.report.blended.clear();
+  if (!blending.may_proceed(
+          "if the base has other names for these layers, ckpt-edit --rename can match them"))
+    return;
   for (SetFolder& folder : folders) folder.apply();
 }
 

@@ -1,53 +1,84 @@
 #include "ops/blend_matching.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "ops/alias_index.h"
+#include "ops/encodings.h"
 #include "ops/keys.h"
 
 namespace ckpt {
 namespace {
 
+using Choice = Blending::Choice;
+
+/// A weight set, and which of its tensors are not plain numbers.
+struct Weights {
+  Weights(const WeightSet& weights, const std::string& owner) : set(weights, owner, {}) {}
+
+  Target set;
+  std::vector<bool> encoded = find_encoded(set);
+};
+
 /// An input after the first.
 class Input {
  public:
-  Input(const Checkpoint& checkpoint, const RunOptions& run)
-      : checkpoint(checkpoint), run_(run), sets_(find_weight_sets(checkpoint.root())) {}
+  Input(const Checkpoint& checkpoint, const Blending& blending)
+      : checkpoint(checkpoint), blending_(blending), sets_(find_weight_sets(checkpoint.root())) {}
 
-  /// The weight set at the same path; or the only EMA for an EMA, and the only other one for the
-  /// others; or the only one.
-  const Target& counterpart(const Checkpoint& first, const Target& target, bool has_siblings) {
-    const std::string path = join_path(first.origin.selection, target.set.path);
+  /// The weight set at the same path. Only an input's one model, or its one EMA, can be told
+  /// without that.
+  const Weights* counterpart(const Target& target) {
+    const std::string path = path_in(blending_.first, target.set);
+    const bool is_ema = keys::names_ema(path);
     std::vector<const WeightSet*> alike;
     for (const WeightSet& set : sets_) {
-      const std::string own = join_path(checkpoint.origin.selection, set.path);
-      if (own == path) return indexed(set);
-      if (keys::names_ema(own) == keys::names_ema(path)) alike.push_back(&set);
+      if (path_in(checkpoint, set) == path) return indexed(set);
+      if (keys::names_ema(path_in(checkpoint, set)) == is_ema) alike.push_back(&set);
     }
+    const auto has_same_role = [&](const Target& other) {
+      return keys::names_ema(path_in(blending_.first, other.set)) == is_ema;
+    };
+    if (std::ranges::count_if(blending_.targets, has_same_role) > 1) return nullptr;
     if (sets_.size() == 1) return indexed(sets_.front());
-    if (has_siblings && alike.size() == 1) return indexed(*alike.front());
-    return indexed(one_weight_set(checkpoint, run_));
+    const bool has_role = is_ema || blending_.targets.size() > 1 || !blending_.keys.only.empty();
+    if (has_role && alike.size() == 1) return indexed(*alike.front());
+    return indexed(one_weight_set(checkpoint, blending_.run));
+  }
+
+  /// The paths of the weight sets that were never a counterpart, but for an EMA.
+  std::vector<std::string> unused() const {
+    std::vector<std::string> paths;
+    for (const WeightSet& set : sets_) {
+      if (!indexed_.contains(set.slot) && !keys::names_ema(set.path)) paths.push_back(set.path);
+    }
+    return paths;
   }
 
   const Checkpoint& checkpoint;
 
  private:
-  const Target& indexed(const WeightSet& set) {
-    return indexed_.try_emplace(set.slot, set, checkpoint.name(), GraftOptions()).first->second;
+  static std::string path_in(const Checkpoint& owner, const WeightSet& set) {
+    return join_path(owner.origin.selection, set.path);
+  }
+  const Weights* indexed(const WeightSet& set) {
+    return &indexed_.try_emplace(set.slot, set, checkpoint.name()).first->second;
   }
 
-  const RunOptions& run_;
+  const Blending& blending_;
   std::vector<WeightSet> sets_;
-  std::map<const Value*, Target> indexed_;
+  std::map<const Value*, Weights> indexed_;
 };
 
 /// One input's weight set, as seen from one of the first input's.
 struct Side {
   const Checkpoint& checkpoint;
   const Target& set;
+  const std::vector<bool>& encoded;
   const Target& target;
   Fit route;
   std::vector<bool> is_used;
@@ -70,9 +101,17 @@ class Matcher {
  public:
   Matcher(Blending& blending, const Target& target) : blending_(blending), target_(target) {}
 
-  void add_side(const Checkpoint& checkpoint, const Target& set) {
-    sides_.push_back({checkpoint, set, target_, route_from(checkpoint, set),
+  void add_side(const Checkpoint& checkpoint, const Weights& weights) {
+    const Target& set = weights.set;
+    sides_.push_back({checkpoint, set, weights.encoded, target_, route_from(checkpoint, set),
                       std::vector<bool>(set.keys.size())});
+  }
+
+  bool has_chosen() {
+    for (std::size_t tensor = 0; tensor < target_.keys.size(); ++tensor) {
+      if (choice_of(tensor) == Choice::taken) return true;
+    }
+    return false;
   }
 
   std::vector<Match> match() {
@@ -93,7 +132,10 @@ class Matcher {
 
  private:
   Fit route_from(const Checkpoint& checkpoint, const Target& set) const {
-    if (const auto stated = blending_.stated_route(set.shaped, target_)) return *stated;
+    const std::vector<Fit> stated = blending_.stated_routes(set.shaped, target_);
+    if (stated.size() > 1)
+      fail(Fault::usage, "a blend of models takes one --into for a weight set");
+    if (!stated.empty()) return stated.front();
     const auto is_there = [&](const std::string& key) { return set.find(key).has_value(); };
     if (std::ranges::all_of(target_.keys, is_there)) return {};
     const std::vector<Fit> fits = best_fits(set.shaped, target_.shaped);
@@ -114,8 +156,8 @@ class Matcher {
                 choices);
   }
 
-  bool is_chosen(std::size_t tensor) {
-    return blending_.admits([&] {
+  Choice choice_of(std::size_t tensor) {
+    return blending_.choice([&] {
       std::vector<std::string> all = spellings_of(blending_.first, target_, tensor);
       for (const Side& side : sides_) {
         const std::optional<std::size_t> found = side.find(target_.keys[tensor]);
@@ -162,18 +204,33 @@ class Matcher {
         is_complex(x.dtype) != is_complex(y.dtype)) {
       return gap(fmt::format("{}, but {} in {}", describe(a), describe(b), side.checkpoint.name()));
     }
-    if (!is_encoded(target_, ours) && !is_encoded(side.set, *theirs)) return true;
+    if (!encoded_[ours] && !side.encoded[*theirs]) return true;
     blending_.expect_equal(
         a, b, target_.path_of(ours),
         "quantized, packed or not dense, and different in " + side.checkpoint.name());
     return false;
   }
 
+  /// Excluding one of several tied tensors keeps them all.
+  std::vector<std::size_t> chosen_of(const std::vector<std::size_t>& group) {
+    std::vector<std::size_t> chosen;
+    std::optional<std::size_t> excluded;
+    for (const std::size_t tensor : group) {
+      const Choice choice = choice_of(tensor);
+      if (choice == Choice::taken) chosen.push_back(tensor);
+      if (choice == Choice::excluded) excluded = tensor;
+    }
+    if (!excluded) return chosen;
+    for (const std::size_t tensor : chosen) {
+      blending_.report.remarks.push_back(
+          {"tied", target_.path_of(tensor), "stays with " + target_.path_of(*excluded)});
+    }
+    return {};
+  }
+
   /// Nothing, if the group stays as it is.
   std::vector<Tensor> match_group(const std::vector<std::size_t>& group) {
-    std::vector<std::size_t> chosen;
-    std::ranges::copy_if(group, std::back_inserter(chosen),
-                         [&](std::size_t tensor) { return is_chosen(tensor); });
+    const std::vector<std::size_t> chosen = chosen_of(group);
     const std::size_t ours = chosen.empty() ? group.front() : chosen.front();
     const Tensor& tensor = target_.set.tensors[ours].node()->tensor;
     const bool is_checked = !chosen.empty() && !keys::is_batch_counter(target_.keys[ours]);
@@ -186,7 +243,7 @@ class Matcher {
     }
     if (chosen.empty()) return {};
     BlendReport& report = blending_.report;
-    if (!is_floating(component(tensor.dtype)) || is_encoded(target_, ours)) {
+    if (!is_floating(component(tensor.dtype)) || encoded_[ours]) {
       report.remarks.push_back({"kept", target_.path_of(ours), std::string(name(tensor.dtype))});
       return {};
     }
@@ -213,7 +270,7 @@ class Matcher {
         return all;
       };
       if (std::ranges::none_of(group, [&](std::size_t tensor) { return side.is_used[tensor]; }) &&
-          !keys::is_batch_counter(key) && blending_.admits(spell)) {
+          !keys::is_batch_counter(key) && blending_.choice(spell) == Choice::taken) {
         blending_.add_gap(side.set.path_of(group.front()), "only in " + side.checkpoint.name());
       }
     }
@@ -221,6 +278,7 @@ class Matcher {
 
   Blending& blending_;
   const Target& target_;
+  std::vector<bool> encoded_ = find_encoded(target_);
   std::vector<Side> sides_;
 };
 
@@ -228,15 +286,27 @@ class Matcher {
 
 std::vector<std::vector<Match>> match_tensors(Blending& blending) {
   std::deque<Input> inputs;
-  for (const Checkpoint& other : blending.others) inputs.emplace_back(other, blending.run);
-  const bool has_siblings = blending.targets.size() > 1 || !blending.keys.only.empty();
+  for (const Checkpoint& other : blending.others) inputs.emplace_back(other, blending);
   std::vector<std::vector<Match>> matches;
   for (const Target& target : blending.targets) {
     Matcher matcher(blending, target);
+    bool is_everywhere = true;
     for (Input& input : inputs) {
-      matcher.add_side(input.checkpoint, input.counterpart(blending.first, target, has_siblings));
+      if (const Weights* weights = input.counterpart(target)) {
+        matcher.add_side(input.checkpoint, *weights);
+        continue;
+      }
+      is_everywhere = false;
+      if (!matcher.has_chosen()) break;
+      blending.add_gap(target.glob_for(""), "no such weight set in " + input.checkpoint.name());
     }
-    matches.push_back(matcher.match());
+    matches.push_back(is_everywhere ? matcher.match() : std::vector<Match>());
+  }
+  for (const Input& input : inputs) {
+    if (!blending.keys.only.empty() || input.unused().empty()) continue;
+    blending.report.warnings.push_back(fmt::format("{}: the first input has no place for {}",
+                                                   input.checkpoint.name(),
+                                                   fmt::join(input.unused(), ", ")));
   }
   return matches;
 }

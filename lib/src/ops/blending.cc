@@ -6,7 +6,6 @@
 #include "ckpt/text.h"
 #include "core/fail.h"
 #include "ops/alias_index.h"
-#include "ops/keys.h"
 #include "ops/surgery.h"
 
 namespace ckpt {
@@ -39,31 +38,33 @@ bool Blending::matches(const std::vector<std::string>& globs,
   return any;
 }
 
-bool Blending::admits(const std::function<std::vector<std::string>()>& spell) {
-  if (keys.include.empty() && keys.exclude.empty() && keys.leave.empty()) return true;
+Blending::Choice Blending::choice(const std::function<std::vector<std::string>()>& spell) {
+  if (keys.include.empty() && keys.exclude.empty() && keys.leave.empty()) return Choice::taken;
   const std::vector<std::string> spellings = spell();
   const bool is_included = matches(keys.include, spellings) || keys.include.empty();
   const bool is_excluded = matches(keys.exclude, spellings);
-  return !matches(keys.leave, spellings) && is_included && !is_excluded;
+  if (matches(keys.leave, spellings) || is_excluded) return Choice::excluded;
+  return is_included ? Choice::taken : Choice::not_included;
 }
 
-std::optional<Fit> Blending::stated_route(std::span<const ShapedKey> other, const Target& target) {
-  const auto find = [&](const std::vector<std::string>& stated,
-                        std::span<const ShapedKey> among) -> const std::string* {
+std::vector<Fit> Blending::stated_routes(std::span<const ShapedKey> other, const Target& target) {
+  const auto find = [&](const std::vector<std::string>& stated, std::span<const ShapedKey> among) {
+    std::vector<std::string_view> found;
     for (const std::string& option : stated) {
       const std::string& prefix = prefixes_.emplace_back(as_prefix(option));
       const auto has_it = [&](const ShapedKey& key) { return key.key.starts_with(prefix); };
       if (std::ranges::none_of(among, has_it)) continue;
       used_options_.insert(&option);
-      return &prefix;
+      found.emplace_back(prefix);
     }
-    return nullptr;
+    return found;
   };
-  const std::string* from = find(keys.strip, other);
-  const std::string* to = find(keys.into, target.shaped);
-  if (from == nullptr && to == nullptr) return std::nullopt;
-  return Fit{from != nullptr ? *from : std::string_view(),
-             to != nullptr ? *to : std::string_view()};
+  const std::vector<std::string_view> strips = find(keys.strip, other);
+  const std::string_view from = strips.empty() ? "" : strips.front();
+  std::vector<Fit> routes;
+  for (const std::string_view to : find(keys.into, target.shaped)) routes.push_back({from, to});
+  if (routes.empty() && !strips.empty()) routes.push_back({from});
+  return routes;
 }
 
 void Blending::note_mapping(std::size_t other, std::string from, const Target& target,
@@ -100,7 +101,7 @@ void Blending::warn_of_idle_options() {
   }
 }
 
-bool Blending::may_proceed() {
+bool Blending::may_proceed(std::string advice) {
   warn_of_idle_options();
   bool has_conflict = false;
   for (const Change& change : comparison_.finish(run)) {
@@ -122,6 +123,7 @@ bool Blending::may_proceed() {
         Error(Fault::refused, fmt::format("{}: refused: {}", first.name(), why), lines);
     return false;
   };
+  if (gaps > 0 && !advice.empty()) lines.push_back(std::move(advice));
   if (gaps > 0 && (!keys.partial || has_conflict)) {
     lines.push_back(fmt::format("--exclude GLOB leaves tensors out{}{}",
                                 targets.size() > 1 ? ", --only PATH other weight sets" : "",
@@ -146,22 +148,6 @@ std::vector<std::vector<std::size_t>> alias_groups(const Target& set) {
     groups[group].push_back(tensor);
   }
   return groups;
-}
-
-bool is_encoded(const Target& set, std::size_t tensor) {
-  const TensorNode& node = *set.set.tensors[tensor].node();
-  const DType dtype = node.tensor.dtype;
-  if (node.special || !is_number(dtype)) return true;
-  const std::string& key = set.keys[tensor];
-  const std::string_view name = keys::last_segment(key);
-  if (!is_floating(component(dtype))) {
-    return dtype != DType::boolean && !keys::has_word(name, {" mask "}) &&
-           keys::has_word(name, {" weight ", " qweight ", " qzeros ", " blocks "});
-  }
-  if (width(dtype) > 1) return false;
-  const std::string layer = key.substr(0, key.size() - name.size());
-  return set.find(key + "_scale") || set.find(key + "_scale_inv") ||
-         set.find(layer + "scale_weight");
 }
 
 void replace_groups(Checkpoint& checkpoint, const Target& set,

@@ -18,11 +18,12 @@ class Blending {
   Blending(Checkpoint& first, const std::vector<Checkpoint>& others, BlendOptions options,
            const GraftOptions& keys, const RunOptions& run);
 
-  /// Whether `--include`, `--exclude` and `--leave` let through the tensor with these names.
-  /// `spell` is called only if there is such an option.
-  bool admits(const std::function<std::vector<std::string>()>& spell);
-  /// The values of `--strip` and `--into` that apply, if any does.
-  std::optional<Fit> stated_route(std::span<const ShapedKey> keys, const Target& target);
+  /// What `--include`, `--exclude` and `--leave` say of a tensor, from the mildest to the harshest.
+  enum class Choice { taken, not_included, excluded };
+  /// `spell` gives its names, and is called only if there is such an option.
+  Choice choice(const std::function<std::vector<std::string>()>& spell);
+  /// A route for each `--into` that applies, or one for `--strip` alone, or none.
+  std::vector<Fit> stated_routes(std::span<const ShapedKey> keys, const Target& target);
 
   void note_mapping(std::size_t other, std::string from, const Target& target, std::string_view to,
                     std::size_t tensors);
@@ -31,7 +32,8 @@ class Blending {
   void expect_equal(Value a, Value b, std::string subject, std::string detail,
                     bool is_conflict = false);
   /// Reads what `expect_equal` was given, and sets the report's refusal if there is a reason.
-  bool may_proceed();
+  /// `advice` goes with a list of gaps.
+  bool may_proceed(std::string advice = "");
 
   Checkpoint& first;
   const std::vector<Checkpoint>& others;
@@ -63,10 +65,6 @@ std::vector<std::string> spellings_of(const Checkpoint& checkpoint, const Target
 
 /// The tensors of a set, with exact aliases together, in file order.
 std::vector<std::vector<std::size_t>> alias_groups(const Target& set);
-
-/// Whether a tensor stands for numbers other than those stored, so that arithmetic on it is wrong:
-/// it is quantized or packed, has a scale beside it, or is not dense.
-bool is_encoded(const Target& set, std::size_t tensor);
 
 /// Gives each group of aliases in `set` its new data.
 struct Replacement {
