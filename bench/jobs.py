@@ -83,7 +83,8 @@ def blending(method: str, theirs: str, options: str = "", **settings: float) -> 
         config["base_model"] = models[0]
     config["models"] = [{"model": model} for model in models]
     imports = "from mergekit.merge import MergeConfiguration, MergeOptions, run_merge"
-    run = f"run_merge(MergeConfiguration(**{config!r}), 'out', MergeOptions(copy_tokenizer=False))"
+    lean = "MergeOptions(copy_tokenizer=False, write_model_card=False)"
+    run = f"run_merge(MergeConfiguration(**{config!r}), 'out', {lean})"
     return Job(
         f"blend: {method}, {len(models)} x 1 GB bfloat16",
         models,
