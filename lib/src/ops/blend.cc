@@ -87,6 +87,7 @@ BlendReport blend(Checkpoint& first, const std::vector<Checkpoint>& others,
     blend_models(blending, only_plans);
   }
   if (!blending.report.refusal) {
+    blending.succession.finish();
     settle_the_rest(first, blending.report);
     use.trim_vacated(first.root());
   }

@@ -5,8 +5,7 @@
 
 #include "core/fail.h"
 #include "kernels/blended.h"
-#include "kernels/low_rank.h"
-#include "ops/adapter_placement.h"
+#include "ops/adapter_addends.h"
 #include "ops/blending.h"
 #include "ops/encodings.h"
 #include "ops/keys.h"
@@ -18,30 +17,6 @@ namespace {
 using Choice = Blending::Choice;
 using Part = Adapter::Part;
 
-Shape without_ones(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-/// The shape of the weight that a pair of factors was made for, outputs first.
-Shape product_shape(const Part& part) {
-  Shape shape = part.down.tensor()->tensor.shape;
-  shape.front() = part.up.tensor()->tensor.shape.front();
-  return shape;
-}
-
-Tensor product_of(const Part& part, bool is_transposed, const Shape& shape) {
-  const auto as_matrix = [](const Tensor& factor) {
-    const std::int64_t rows = factor.shape.front();
-    return reshaped(factor, {rows, static_cast<std::int64_t>(factor.numel()) / rows});
-  };
-  const Tensor up = as_matrix(part.up.tensor()->tensor);
-  const Tensor down = as_matrix(part.down.tensor()->tensor);
-  return reshaped(is_transposed ? low_rank_product(down.permuted({1, 0}), up.permuted({1, 0}))
-                                : low_rank_product(up, down),
-                  shape);
-}
-
 /// What the adapters do to one weight set.
 class SetFolder {
  public:
@@ -50,7 +25,6 @@ class SetFolder {
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       for (const std::size_t tensor : groups_[group]) group_of_[tensor] = group;
     }
-    for (std::size_t tensor = 0; tensor < set.keys.size(); ++tensor) note_orientation(tensor);
     const std::string& spelled = set.set.tensors.front().path;
     if (spelled.ends_with(set.keys.front()))
       wrappers_ = spelled.substr(0, spelled.size() - set.keys.front().size());
@@ -60,18 +34,7 @@ class SetFolder {
            const AdapterPlacement& placement) {
     input_ = input;
     adapter_ = &adapter;
-    // PEFT saves the flag as the last module that it wrapped left it. If a module that is not
-    // square could have been that one, the flag says nothing of the square ones.
-    trusts_flag_ = adapter.has_config;
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      const std::optional<std::size_t> tensor = placement.places[i].tensor;
-      if (!tensor || parts[i]->kind != Part::Kind::layer) continue;
-      const Shape made_for = product_shape(*parts[i]);
-      if (made_for.size() == 2 && made_for[0] != made_for[1] &&
-          (made_for != tensor_at(*tensor).shape) == adapter.fan_in_fan_out) {
-        trusts_flag_ = false;
-      }
-    }
+    addends_.begin(adapter, parts, placement);
     std::vector<std::size_t> counts(placement.routes.size());
     for (std::size_t i = 0; i < parts.size(); ++i) {
       counts[placement.places[i].route] += add_part(*parts[i], placement.places[i]) ? 1 : 0;
@@ -113,7 +76,7 @@ class SetFolder {
       std::erase_if(replacements.back().group,
                     [&](std::size_t alias) { return untied_.contains(alias); });
     }
-    replace_groups(blending_.first, set_, replacements);
+    replace_groups(blending_.succession, set_, replacements);
     // Last, since it moves the set's slots.
     for (const auto& [key, fold] : added_) {
       const Tensor data = result_of(fold, compacted(fold.whole.tensor()->tensor), key);
@@ -153,45 +116,6 @@ class SetFolder {
   bool refuse(const Part& part, const std::string& why) {
     blending_.add_gap(part.own_key, fmt::format("in {}: {}", blending_.others[input_].name(), why));
     return false;
-  }
-
-  /// The module that holds the layer of a weight.
-  static std::string_view parent_of(std::string_view key) {
-    key = key.substr(0, key.rfind('.'));
-    return key.substr(0, key.rfind('.') + 1);
-  }
-
-  /// A layer's bias shows which side of its weight is the output.
-  void note_orientation(std::size_t tensor) {
-    const std::string& key = set_.keys[tensor];
-    const Shape& shape = tensor_at(tensor).shape;
-    if (!key.ends_with(".weight") || shape.size() != 2 || shape[0] == shape[1]) return;
-    const std::optional<std::size_t> bias = set_.find(key.substr(0, key.rfind('.')) + ".bias");
-    if (!bias) return;
-    orientations_[parent_of(key)].insert(tensor_at(*bias).shape == Shape{shape[1]});
-  }
-
-  bool is_square_transposed(std::string_view key) const {
-    const auto siblings = orientations_.find(parent_of(key));
-    const bool siblings_agree = siblings != orientations_.end() && siblings->second.size() == 1;
-    return siblings_agree && !trusts_flag_ ? *siblings->second.begin() : adapter_->fan_in_fan_out;
-  }
-
-  /// Nothing if the shapes do not fit.
-  std::optional<Tensor> addend_for(const Part& part, std::string_view key,
-                                   const Shape& shape) const {
-    if (part.kind == Part::Kind::bias) {
-      const Tensor& bias = part.up.tensor()->tensor;
-      return bias.shape == shape && is_floating(bias.dtype) ? std::optional(bias) : std::nullopt;
-    }
-    const Shape made_for = product_shape(part);
-    // Kohya may adapt a 1 by 1 convolution as a linear layer, or the reverse.
-    const bool fits = part.kind == Part::Kind::layer && !shape.empty() &&
-                      shape.front() == made_for.front() &&
-                      without_ones(shape) == without_ones(made_for);
-    const bool fits_transposed = made_for.size() == 2 && shape == Shape{made_for[1], made_for[0]};
-    if (!fits && !fits_transposed) return std::nullopt;
-    return product_of(part, fits_transposed && (!fits || is_square_transposed(key)), shape);
   }
 
   void keep_whole(Value& place, const Part& part) {
@@ -267,7 +191,7 @@ class SetFolder {
   }
 
   bool add_product(const Part& part, const std::string& key, Value old, Fold& fold) {
-    const std::optional<Tensor> addend = addend_for(part, key, old.tensor()->tensor.shape);
+    const std::optional<Tensor> addend = addends_.of(part, key, old.tensor()->tensor.shape);
     if (!addend || !is_floating(old.tensor()->tensor.dtype)) {
       return refuse(part, fmt::format("it does not fit {}, which is {}", key, describe(old)));
     }
@@ -286,8 +210,7 @@ class SetFolder {
   std::vector<std::vector<std::size_t>> groups_;
   std::vector<std::size_t> group_of_;
   std::vector<bool> encoded_ = find_encoded(set_);
-  /// For each module, whether the layers in it that show it are transposed.
-  std::map<std::string_view, std::set<bool>> orientations_;
+  Addends addends_{set_};
   /// By group, by tensor and by key.
   std::map<std::size_t, Fold> folds_;
   std::map<std::size_t, Value> untied_;
@@ -298,7 +221,6 @@ class SetFolder {
   /// The adapter that is being added.
   std::size_t input_ = 0;
   const Adapter* adapter_ = nullptr;
-  bool trusts_flag_ = false;
 };
 
 /// A part that the options leave out by its own name is no evidence of where the rest belongs.

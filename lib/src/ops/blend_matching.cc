@@ -28,16 +28,19 @@ struct Weights {
 class Input {
  public:
   Input(const Checkpoint& checkpoint, const Blending& blending)
-      : checkpoint(checkpoint), blending_(blending), sets_(find_weight_sets(checkpoint.root())) {}
+      : checkpoint(checkpoint), blending_(blending), sets_(find_weight_sets(checkpoint.root())) {
+    for (const WeightSet& set : sets_) by_path_.emplace(path_in(checkpoint, set), &set);
+  }
 
   /// The weight set at the same path. Only an input's one model, or its one EMA, can be told
   /// without that.
   const Weights* counterpart(const Target& target) {
     const std::string path = path_in(blending_.first, target.set);
+    if (const auto same = by_path_.find(path); same != by_path_.end())
+      return indexed(*same->second);
     const bool is_ema = keys::names_ema(path);
     std::vector<const WeightSet*> alike;
     for (const WeightSet& set : sets_) {
-      if (path_in(checkpoint, set) == path) return indexed(set);
       if (keys::names_ema(path_in(checkpoint, set)) == is_ema) alike.push_back(&set);
     }
     const auto has_same_role = [&](const Target& other) {
@@ -71,6 +74,7 @@ class Input {
 
   const Blending& blending_;
   std::vector<WeightSet> sets_;
+  std::map<std::string, const WeightSet*> by_path_;
   std::map<const Value*, Weights> indexed_;
 };
 

@@ -197,7 +197,7 @@ void blend_models(Blending& blending, bool only_plans) {
     for (const Match& match : matches[set]) {
       replacements.push_back({match.group, result_of(std::move(*job++))});
     }
-    replace_groups(blending.first, blending.targets[set], replacements);
+    replace_groups(blending.succession, blending.targets[set], replacements);
   }
   if (!only_plans) warn_of_negative_variances(blending);
 }

@@ -150,7 +150,7 @@ std::vector<std::vector<std::size_t>> alias_groups(const Target& set) {
   return groups;
 }
 
-void replace_groups(Checkpoint& checkpoint, const Target& set,
+void replace_groups(Succession& succession, const Target& set,
                     const std::vector<Replacement>& replacements) {
   std::vector<Entry> entries;
   std::unordered_map<const Value*, const Tensor*> data(replacements.size());
@@ -160,7 +160,7 @@ void replace_groups(Checkpoint& checkpoint, const Target& set,
       data.emplace(entries.back().slot, &replacement.data);
     }
   }
-  replace_tensors(checkpoint, entries, [&](const Entry& entry) { return *data.at(entry.slot); });
+  succession.replace(entries, [&](const Entry& entry) { return *data.at(entry.slot); });
 }
 
 }  // namespace ckpt

@@ -9,6 +9,7 @@
 #include "ckpt/blend.h"
 #include "ops/comparison.h"
 #include "ops/graft_sides.h"
+#include "ops/surgery.h"
 
 namespace ckpt {
 
@@ -42,6 +43,7 @@ class Blending {
   const RunOptions& run;
   /// The weight sets of `first` that `--only` leaves open.
   std::deque<Target> targets;
+  Succession succession{first};
   BlendReport report;
 
  private:
@@ -71,7 +73,7 @@ struct Replacement {
   std::vector<std::size_t> group;
   Tensor data;
 };
-void replace_groups(Checkpoint& checkpoint, const Target& set,
+void replace_groups(Succession& succession, const Target& set,
                     const std::vector<Replacement>& replacements);
 
 /// The two families of methods. Each plans, asks `may_proceed`, and then changes `first`.

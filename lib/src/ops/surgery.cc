@@ -78,9 +78,9 @@ TensorNode dressed_like(const TensorNode& old, TensorNode data) {
   return data;
 }
 
-void replace_tensors(Checkpoint& checkpoint, const std::vector<Entry>& entries,
-                     const std::function<Tensor(const Entry&)>& change) {
-  Arena& arena = checkpoint.arena();
+void Succession::replace(const std::vector<Entry>& entries,
+                         const std::function<Tensor(const Entry&)>& change) {
+  Arena& arena = checkpoint_.arena();
   AliasIndex aliases;
   std::vector<Value> results;
   for (const Entry& entry : entries) {
@@ -96,19 +96,27 @@ void replace_tensors(Checkpoint& checkpoint, const std::vector<Entry>& entries,
     }
     results.push_back(arena.tensor(dressed_like(old, {.tensor = std::move(data)})));
   }
-  std::unordered_map<const TensorNode*, Value> successors(entries.size());
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    successors.emplace(entries[i].node(), results[i]);
-  }
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    successors_.emplace(entries[i].node(), results[i]);
   for (std::size_t i = 0; i < entries.size(); ++i) *entries[i].slot = results[i];
+}
+
+void Succession::finish() {
   std::unordered_set<const Value*> named;
-  for (const Entry& entry : list_tensors(checkpoint.root())) {
-    if (successors.contains(entry.node())) named.insert(entry.slot);
+  for (const Entry& entry : list_tensors(checkpoint_.root())) {
+    if (successors_.contains(entry.node())) named.insert(entry.slot);
   }
-  for_each_data_slot(checkpoint.root(), [&](Value& slot) {
-    const auto successor = successors.find(slot.tensor());
-    if (successor != successors.end() && !named.contains(&slot)) slot = successor->second;
+  for_each_data_slot(checkpoint_.root(), [&](Value& slot) {
+    const auto successor = successors_.find(slot.tensor());
+    if (successor != successors_.end() && !named.contains(&slot)) slot = successor->second;
   });
+}
+
+void replace_tensors(Checkpoint& checkpoint, const std::vector<Entry>& entries,
+                     const std::function<Tensor(const Entry&)>& change) {
+  Succession succession(checkpoint);
+  succession.replace(entries, change);
+  succession.finish();
 }
 
 void remove_values(Checkpoint& checkpoint, const std::unordered_set<const Value*>& slots) {

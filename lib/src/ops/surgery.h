@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -12,6 +13,21 @@ namespace ckpt {
 
 /// Dense `data` with what `old` had around it: Parameter, subclass, attributes.
 TensorNode dressed_like(const TensorNode& old, TensorNode data);
+
+/// `replace_tensors` in several steps, whose entries are not tied to each other's.
+class Succession {
+ public:
+  explicit Succession(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+
+  void replace(const std::vector<Entry>& entries,
+               const std::function<Tensor(const Entry&)>& change);
+  /// Lets the objects follow.
+  void finish();
+
+ private:
+  Checkpoint& checkpoint_;
+  std::unordered_map<const TensorNode*, Value> successors_;
+};
 
 /// Replaces each of `entries`, which are dense, by `change` of it. Aliases among them stay aliases,
 /// and an object that refers to one, such as a pickled optimizer, follows.
