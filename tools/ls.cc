@@ -4,6 +4,7 @@
 
 #include "ckpt/listing.h"
 #include "ckpt/measure.h"
+#include "ckpt/pack.h"
 #include "ckpt/recipe.h"
 #include "ckpt/text.h"
 #include "support/command.h"
@@ -170,9 +171,10 @@ Status list(const Settings& settings, const Command& command) {
     for (const Entry& entry : entries) {
       if (entry.node() != nullptr) all.add(*entry.node());
     }
-    print_summary(fmt::format("{}, {}, {} ({})", counted(all.tensors, "tensor"),
+    print_summary(fmt::format("{}, {}, {} ({}{})", counted(all.tensors, "tensor"),
                               counted(all.parameters, "parameter"), human_bytes(all.bytes),
-                              name(checkpoint.origin.format)));
+                              name(checkpoint.origin.format),
+                              is_pack(checkpoint.origin.file) ? ", packed" : ""));
   }
   return kYes;
 }

@@ -4,6 +4,7 @@
 #include "ckpt/text.h"
 #include "core/bytes.h"
 #include "core/fail.h"
+#include "formats/pack/reader.h"
 #include "formats/readers.h"
 #include "io/file.h"
 #include "io/parallel.h"
@@ -80,6 +81,7 @@ void read_path(const std::string& name, Checkpoint& into) {
 
 void read_file(const SourcePtr& file, Checkpoint& into) {
   const std::string head = head_of(*file);
+  if (ckz::has_pack_magic(*file)) return ckz::read_pack(file, into);
   if (is_safetensors(head)) return read_safetensors(file, into);
   if (head.starts_with("PK\3\4")) return read_torch_zip(file, into);
   if (is_torch_legacy(head)) return read_torch_legacy(file, into);

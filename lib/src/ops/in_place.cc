@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/pack.h"
 #include "ckpt/tree.h"
 #include "core/fail.h"
 #include "formats/hub_folder.h"
@@ -47,6 +48,9 @@ void check_in_place(const Checkpoint& checkpoint, const EditReport& report) {
   const auto refuse = [&](std::string_view why) {
     fail(Fault::usage, "{}: -i {}; use -o", origin.file, why);
   };
+  if (is_pack(origin.file) || std::ranges::any_of(origin.members, is_pack)) {
+    refuse("does not rewrite a pack, since deltas may rest on it");
+  }
   if (report.flattened_module) refuse("would replace the pickled module by its state dict");
   switch (origin.format) {
     case Format::shards:

@@ -1,0 +1,218 @@
+#include "ckpt/pack.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/bytes.h"
+#include "core/fail.h"
+#include "formats/pack/limits.h"
+#include "formats/pack/reader.h"
+#include "formats/pack/writer.h"
+#include "io/parallel.h"
+#include "io/pass.h"
+#include "io/temporaries.h"
+
+namespace ckpt {
+namespace {
+
+namespace fs = std::filesystem;
+using ckz::Chain;
+using ckz::Original;
+
+Original open_single_file(const fs::path& path, const ckz::BaseSearch& search = {}) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) {
+    fail(Fault::usage, "{}: is a directory, and a pack holds one file; name that file",
+         path.string());
+  }
+  if (!split_argument(path).second.empty()) {
+    fail(Fault::usage, "{}: a pack holds a whole file, and not a subtree", path.string());
+  }
+  return ckz::open_original(path, search);
+}
+
+/// An output that nobody may read who could not read its input, since it may take that one's place.
+class PrivateOutput : public OutputFile {
+ public:
+  PrivateOutput(const fs::path& path, bool replace, const fs::path& input)
+      : OutputFile(path, replace), path_(path), is_new_(!fs::exists(path)) {
+    withheld_ = ~fs::status(input).permissions() & (fs::perms::group_all | fs::perms::others_all);
+  }
+
+  void commit_privately() {
+    commit();
+    // Some file systems have no modes.
+    std::error_code ignored;
+    if (is_new_) fs::permissions(path_, withheld_, fs::perm_options::remove, ignored);
+  }
+
+ private:
+  fs::path path_;
+  bool is_new_;
+  fs::perms withheld_;
+};
+
+/// Nothing if `path` is no pack, or one that cannot be read.
+std::optional<ckz::Header> header_at(const fs::path& path) {
+  try {
+    return ckz::Link::to(path, open_file(path)).header;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool is_found_from(const fs::path& delta, const std::string& name, const fs::path& base) {
+  return std::ranges::any_of(ckz::places_of_base(delta, name), [&](const fs::path& place) {
+    return ckz::is_same_file(place, base) && ckz::stays_in_folder(place);
+  });
+}
+
+/// Refuses to replace a pack by one of other content while a delta beside it rests on it.
+void check_no_delta_needs(const fs::path& output, const ckz::FileDigest& new_digest) {
+  const std::optional<ckz::Header> old = header_at(output);
+  if (!old || old->digest == new_digest) return;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent_of(output))) {
+    if (entry.path().extension() != kPackExtension || ckz::is_same_file(entry, output)) continue;
+    const std::optional<ckz::Header> other = header_at(entry);
+    if (other && other->base && other->base->digest == old->digest &&
+        is_found_from(entry, other->base->name, output)) {
+      fail(Fault::refused,
+           "{}: is the base of {}, which would be lost with it; choose another name",
+           output.string(), entry.path().filename().string());
+    }
+  }
+}
+
+void check_base(const Chain& base, const fs::path& input, const fs::path& output,
+                bool removes_input) {
+  const std::string name = base.front().path;
+  if (ckz::holds_file(base, output)) {
+    fail(Fault::refused, "{}: the delta would need the file that it replaces", output.string());
+  }
+  if (ckz::holds_file(base, input)) {
+    fail(Fault::refused, "{}: cannot be the base of {}, since it is that file or rests on it", name,
+         input.string());
+  }
+  if (base.size() > ckz::kMostDeltas) {
+    fail(Fault::unsupported,
+         "{}: at most {} deltas may rest on one another; pack this one without --base, or "
+         "against {}",
+         name, ckz::kMostDeltas, base.back().path.string());
+  }
+  if (removes_input && !base.back().header) {
+    fail(Fault::refused,
+         "{}: is not a pack, and the delta would be lost if it were overwritten; pack it first, "
+         "or leave out --rm",
+         base.back().path.string());
+  }
+}
+
+/// Compares the pack, as the disk has it and as a later reader will find it, with its input.
+void read_back(const fs::path& output, const Original& input, const RunOptions& run) {
+  if (const Descriptor file(::open(output.c_str(), O_RDONLY | O_CLOEXEC), output); file) {
+    ::posix_fadvise(file.fd(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+  const SourcePtr unpacked = ckz::naming_damage(ckz::open_original(output));
+  const auto expect = [&](bool is_equal) {
+    if (is_equal) return;
+    fail(Fault::damaged, "{}: does not read back as {}, which is kept", output.string(),
+         input.name());
+  };
+  expect(unpacked->size() == input.bytes->size());
+  Pass({{unpacked, input.bytes}}).run(run, [&](Span& span) {
+    while (const auto block = span.next()) expect(text_of(block->first) == text_of(block->second));
+  });
+}
+
+/// Tells a file from a later one under its name, as when a trainer renames a new `last.pth`.
+using Identity = std::tuple<dev_t, ino_t, time_t, long>;
+Identity identity_of(const fs::path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) fail_system(path.string(), "open");
+  return {status.st_dev, status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+}  // namespace
+
+bool is_pack(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && ckz::has_pack_magic(*open_file(path));
+}
+
+PackReport pack(const fs::path& input, const fs::path& output, const PackOptions& options) {
+  const Identity identity = options.remove_input ? identity_of(input) : Identity();
+  const Original original = open_single_file(input);
+  // A pack may be made anew under its own name, as to free it from its base.
+  const bool is_repacking =
+      original.is_packed() && !options.remove_input && ckz::is_same_file(input, output);
+  if (ckz::holds_file(original.chain, output) && !is_repacking) {
+    fail(Fault::refused, "{}: is the input or its base, so it is not replaced", output.string());
+  }
+  std::vector<std::string> warnings;
+  if (output.extension() != kPackExtension) {
+    warnings.push_back(fmt::format("{} is a pack, but its name does not end in {}", output.string(),
+                                   kPackExtension));
+  }
+  std::optional<Original> base;
+  if (!options.base.empty()) {
+    base = open_single_file(options.base);
+    check_base(base->chain, input, output, options.remove_input);
+    if (!is_found_from(output, options.base.filename(), options.base)) {
+      const std::string fact = fmt::format("{}: is not beside {}, where the tools will look for it",
+                                           base->name(), output.string());
+      if (options.remove_input) fail(Fault::refused, "{}; move it there, or leave out --rm", fact);
+      warnings.push_back(fact);
+    }
+  }
+
+  PrivateOutput file(output, options.replace, input);
+  ckz::Written written = ckz::write_pack(original, base ? &*base : nullptr, file, options.run);
+  check_no_delta_needs(output, written.header.digest);
+  file.commit_privately();
+  if (options.remove_input) {
+    read_back(output, original, options.run);
+    if (identity_of(input) != identity) {
+      fail(Fault::io, "{}: was replaced while it was being packed, so it is kept", input.string());
+    }
+    if (::unlink(input.c_str()) != 0) fail_system(input.string(), "remove");
+  }
+  written.report.warnings.insert(written.report.warnings.end(), warnings.begin(), warnings.end());
+  return written.report;
+}
+
+std::uint64_t unpack(const fs::path& input, const fs::path& output, const UnpackOptions& options) {
+  const Original original = open_single_file(input, {options.base, true, options.run});
+  if (!original.is_packed()) fail(Fault::damaged, "{}: not a pack", input.string());
+  if (ckz::holds_file(original.chain, output)) {
+    fail(Fault::refused, "{}: is the pack or its base, so it is not replaced", output.string());
+  }
+  if (output.extension() == kPackExtension) {
+    fail(Fault::usage, "{}: what is unpacked is no pack, so its name should not end in {}",
+         output.string(), kPackExtension);
+  }
+  PrivateOutput file(output, options.replace, input);
+  const SourcePtr bytes = ckz::naming_damage(original);
+  file.reserve(bytes->size());
+
+  std::vector<std::uint64_t> starts{0};
+  starts.insert(starts.end(), original.seams.begin(), original.seams.end());
+  starts.push_back(bytes->size());
+  std::vector<Item> items;
+  for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+    items.push_back({slice_source(bytes, {starts[i], starts[i + 1]})});
+  }
+  std::vector<WriteCombiner> writers(thread_count(options.run), WriteCombiner(file));
+  Pass(std::move(items)).run(options.run, [&](Span& span) {
+    WriteCombiner& writer = writers[span.worker];
+    while (const auto block = span.next()) {
+      writer.write(starts[span.item] + block->offset, block->first);
+    }
+    if (span.ends_batch) writer.flush();
+  });
+  file.commit_privately();
+  return bytes->size();
+}
+
+}  // namespace ckpt
