@@ -38,31 +38,43 @@ class Result:
     unpack: Timing
 
 
-def round_trip(file: str, packs: list[str], unpacks: list[str], repeats: int) -> Result:
-    """The ways to pack write `out`. The ways to unpack read it as `packed`, and write `out`."""
-    packing = measure([[way] for way in packs], 0, repeats)
+def round_trip(file: str, pack: str, unpack: str, repeats: int) -> Result:
+    """`pack` writes `out`. `unpack` reads that as `packed`, and writes `out`."""
+    packing = measure([[pack]], 0, repeats)
     size = Path("out").rename("packed").stat().st_size
-    unpacking = measure([[way] for way in unpacks], 0, repeats)
+    unpacking = measure([[unpack]], 0, repeats)
     if not filecmp.cmp("out", file, shallow=False):
-        sys.exit(f"{unpacks[0]} did not give back {file}")
+        sys.exit(f"{unpack} did not give back {file}")
     Path("packed").unlink()
     Path("out").unlink()
     return Result(size, packing, unpacking)
 
 
 def ours(file: str, repeats: int, options: str = "") -> Result:
-    return round_trip(
-        file, [f"ckpt-pack {file} -o out {options}"], ["ckpt-unpack packed -o out"], repeats
-    )
+    pack = f"ckpt-pack {file} -o out {options}"
+    return round_trip(file, pack, "ckpt-unpack packed -o out", repeats)
 
 
 def zipnn(file: str, dtype: str, repeats: int) -> Result:
-    pack, unpack = f"{PEER} pack {dtype} {file} out", f"{PEER} unpack {dtype} packed out"
-    return round_trip(file, [pack], [unpack], repeats)
+    """The best of each figure, in one call or streaming."""
+    results = [
+        round_trip(
+            file,
+            f"{PEER} pack {way} {dtype} {file} out",
+            f"{PEER} unpack {way} {dtype} packed out",
+            repeats,
+        )
+        for way in ("whole", "stream")
+    ]
+    return Result(
+        min(result.size for result in results),
+        min((result.pack for result in results), key=lambda timing: timing.seconds),
+        min((result.unpack for result in results), key=lambda timing: timing.seconds),
+    )
 
 
 def zstd(file: str, repeats: int) -> Result:
-    return round_trip(file, [f"zstd -3 -T{CORES} {file} -o out"], ["zstd -d packed -o out"], repeats)
+    return round_trip(file, f"zstd -3 -T{CORES} {file} -o out", "zstd -d packed -o out", repeats)
 
 
 def share(size: int, file: str) -> str:

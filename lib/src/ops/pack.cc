@@ -85,6 +85,21 @@ void check_no_delta_needs(const fs::path& output, const ckz::FileDigest& new_dig
   }
 }
 
+/// Refuses to put a delta where one of its own bases would take it for theirs.
+void check_no_cycle(const Chain& base, const fs::path& output, const ckz::FileDigest& digest) {
+  const auto is_output = [&](const fs::path& place) {
+    return place.filename() == output.filename() &&
+           ckz::is_same_file(parent_of(place), parent_of(output));
+  };
+  for (const ckz::Link& link : base) {
+    if (!link.header || !link.header->base || link.header->base->digest != digest) continue;
+    if (std::ranges::any_of(ckz::places_of_base(link.path, link.header->base->name), is_output)) {
+      fail(Fault::refused, "{}: would rest on {}, which rests on it", output.string(),
+           link.path.string());
+    }
+  }
+}
+
 void check_base(const Chain& base, const fs::path& input, const fs::path& output,
                 bool removes_input) {
   const std::string name = base.front().path;
@@ -170,6 +185,7 @@ PackReport pack(const fs::path& input, const fs::path& output, const PackOptions
   PrivateOutput file(output, options.replace, input);
   ckz::Written written = ckz::write_pack(original, base ? &*base : nullptr, file, options.run);
   check_no_delta_needs(output, written.header.digest);
+  if (base) check_no_cycle(base->chain, output, written.header.digest);
   file.commit_privately();
   if (options.remove_input) {
     read_back(output, original, options.run);
