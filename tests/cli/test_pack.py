@@ -7,13 +7,13 @@ import shutil
 import signal
 from pathlib import Path
 
+import pack_format
 import pytest
 import safetensors.torch
 import torch
-
-import pack_format
 from models import deim_donor, deim_state, download
 from pack_format import Pack
+
 from tools import (
     CORPUS,
     PUBLIC,
@@ -164,7 +164,7 @@ def test_the_golden_packs_stay_readable():
         (lambda w: w.bfloat16().float(), 0.335),
         (lambda w: w.half().float(), 0.43),
         (lambda w: (w * 1000).to(torch.int8), 0.81),
-        (lambda w: w * (torch.rand_like(w) < 0.01), 0.04),
+        (lambda w: w.where(torch.rand_like(w) < 0.01, 0), 0.04),
         (lambda w: w[:1].repeat(1000, 1), 0.03),
         (lambda w: torch.arange(w.numel()), 0.01),
     ],

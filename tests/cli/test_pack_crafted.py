@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-
 from pack_format import CHUNK, COPY, Chunk, checksum, craft, filled, raw
+
 from tools import digest, peak_megabytes, run
 
 

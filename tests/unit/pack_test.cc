@@ -1,5 +1,7 @@
 #include "ckpt/pack.h"
 
+#include <atomic>
+
 #include "ckpt/hash.h"
 #include "ckpt/verify.h"
 #include "core/bytes.h"

@@ -48,8 +48,9 @@ double entropy_of(Bytes plane) {
 bool repeats_itself(Bytes plane) {
   constexpr std::size_t kProbeBytes = 32;
   if (plane.size() < 4 * kProbeBytes) return false;
-  const std::size_t at = plane.size() / 4 * 3;
-  return ::memmem(plane.data(), at, &plane[at], kProbeBytes) != nullptr;
+  // Not a round place, where a new run or row would begin.
+  const std::size_t at = plane.size() / 7 * 5;
+  return ::memmem(plane.data(), at + kProbeBytes - 1, &plane[at], kProbeBytes) != nullptr;
 }
 
 /// Appends planes to a chunk's stored bytes.
