@@ -289,6 +289,7 @@ def test_a_damaged_input_is_not_packed(victim):
     torch.save({"a": weight, "b": weight.clone(), "c": {other}, "d": weight + 1}, "a.pt")
     flip_a_bit_of({"stored": weight + 1, "twin": weight, "hidden": other}[victim], "a.pt")
     assert "CRC mismatch" in run("pack", "a.pt", "--rm", status=2).stderr
+    assert "CRC mismatch" in run("pack", FILES[0], "--base=a.pt", "-o", "b.ckz", status=2).stderr
     assert os.listdir() == ["a.pt"]
 
 
@@ -411,14 +412,15 @@ def test_a_private_file_stays_private():
 def test_a_huge_file_takes_little_memory_and_a_kill_leaves_nothing():
     sparse_safetensors("big", {"a": (4 << 30) + 5, "b": 3})
     assert peak_megabytes("pack", "big", "-j", 32) < 64
-    assert peak_megabytes("hash", "big.ckz", "-j", 32) < 64
-    assert digest("big.ckz") == digest("big")
+    assert peak_megabytes("verify", "big.ckz", "-j", 32) < 64
+    assert [row["max"] for row in as_json("ls", "--stats", "big.ckz")] == [7, 0]
     kill_while_writing(signal.SIGKILL, "unpack", "big.ckz", "-o", "again")
     assert sorted(os.listdir()) == ["big", "big.ckz"]
 
 
 def test_strided_views_read_the_same():
-    flat = torch.randn(3000, 3000)
+    flat = torch.randn(4000, 4000)
     torch.save({"t": flat.t(), "rows": flat[7:1500], "column": flat[:, 5]}, "a.pt")
     run("pack", "a.pt")
     assert digest("a.pt.ckz", "-j", 6) == digest("a.pt")
+    assert peak_megabytes("hash", "a.pt.ckz", "-j", 2) < 64

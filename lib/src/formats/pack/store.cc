@@ -56,7 +56,7 @@ Store::Store(std::vector<Chunk> chunks, Input file, std::uint64_t offset, Input 
 
 Store::~Store() { cache::forget(this); }
 
-Access Store::access() const { return {.preferred_read = kChunkBytes}; }
+Access Store::access() const { return {.preferred_read = kChunkBytes, .scratch_per_byte = 1}; }
 
 void Store::read(std::uint64_t offset, Buffer out) const {
   std::size_t number =

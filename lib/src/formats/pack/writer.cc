@@ -127,6 +127,12 @@ void check_crcs(const Survey& input, const RunOptions& run) {
   Pass(std::move(items)).run(run, Pass::drain);
 }
 
+/// A delta on a damaged base would be lost when someone replaced that with a sound copy. A pack's
+/// CRCs were checked when it was made.
+void check_crcs_of_base(const Original& base, const Survey& found, const RunOptions& run) {
+  if (!base.is_packed()) check_crcs({.records = found.records}, run);
+}
+
 /// Also makes sure that none of its files has changed since it was opened.
 BaseLink link_to(const Original& base, const RunOptions& run) {
   const Link& first = base.chain.front();
@@ -169,7 +175,10 @@ Written write_pack(const Original& input, const Original* base, const OutputFile
   // What only reads comes last, while the disk is busy with the chunks.
   check_crcs(found, quietly);
   header.digest = file_digest(bytes, quietly);
-  if (base != nullptr) header.base = link_to(*base, quietly);
+  if (base != nullptr) {
+    check_crcs_of_base(*base, found_in_base, quietly);
+    header.base = link_to(*base, quietly);
+  }
   header.index.begin = writer.end();
   file.write(writer.end(), bytes_of(serialized(index, header)));
   naming(input.name(), [&] { check_expansion(header); });
