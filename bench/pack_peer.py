@@ -13,13 +13,16 @@ def main() -> None:
     codec = zipnn.ZipNN(bytearray_dtype=dtype, is_streaming=way == "stream", threads=threads)
     with open(source, "rb") as given, open(target, "wb") as made:
         if job == "pack":
-            # ZipNN takes the file for an array, so its tensors must begin on an element's boundary.
-            odd = Path(source).stat().st_size % 4 if source.endswith(".safetensors") else 0
-            made.write(bytes([odd]) + given.read(odd))
-            made.write(codec.compress(given.read()))
+            # ZipNN takes the file for an array of whole elements, so the odd bytes are kept apart:
+            # at the end that leaves the tensors aligned.
+            size = Path(source).stat().st_size
+            head = given.read(size % 4 if source.endswith(".safetensors") else 0)
+            body = codec.compress(given.read(size - size % 4))
+            tail = given.read()
+            made.writelines([bytes([len(head), len(tail)]), head, tail, body])
         else:
-            made.write(given.read(given.read(1)[0]))
-            made.write(codec.decompress(given.read()))
+            head, tail = (given.read(count) for count in given.read(2))
+            made.writelines([head, codec.decompress(given.read()), tail])
 
 
 if __name__ == "__main__":
