@@ -31,26 +31,11 @@ Original open_single_file(const fs::path& path, const ckz::BaseSearch& search = 
   return ckz::open_original(path, search);
 }
 
-/// An output that nobody may read who could not read its input, since it may take that one's place.
-class PrivateOutput : public OutputFile {
- public:
-  PrivateOutput(const fs::path& path, bool replace, const fs::path& input)
-      : OutputFile(path, replace), path_(path), is_new_(!fs::exists(path)) {
-    withheld_ = ~fs::status(input).permissions() & (fs::perms::group_all | fs::perms::others_all);
-  }
-
-  void commit_privately() {
-    commit();
-    // Some file systems have no modes.
-    std::error_code ignored;
-    if (is_new_) fs::permissions(path_, withheld_, fs::perm_options::remove, ignored);
-  }
-
- private:
-  fs::path path_;
-  bool is_new_;
-  fs::perms withheld_;
-};
+/// An output may take its input's place, so nobody may read it who could not read that.
+mode_t mode_after(const fs::path& input) {
+  const auto mode = static_cast<mode_t>(fs::status(input).permissions());
+  return DEFFILEMODE & (mode | S_IRWXU);
+}
 
 /// Compares the pack, as the disk has it and as a later reader will find it, with its input.
 void read_back(const fs::path& output, const Original& input, const RunOptions& run) {
@@ -110,11 +95,11 @@ PackReport pack(const fs::path& input, const fs::path& output, const PackOptions
     }
   }
 
-  PrivateOutput file(output, options.replace, input);
+  OutputFile file(output, options.replace, mode_after(input));
   ckz::Written written = ckz::write_pack(original, base ? &*base : nullptr, file, options.run);
   check_no_delta_needs(output, written.header.digest);
   if (base) check_no_cycle(base->chain, output, written.header.digest);
-  file.commit_privately();
+  file.commit();
   if (options.remove_input) {
     read_back(output, original, options.run);
     if (identity_of(input) != identity) {
@@ -136,7 +121,7 @@ std::uint64_t unpack(const fs::path& input, const fs::path& output, const Unpack
     fail(Fault::usage, "{}: what is unpacked is no pack, so its name should not end in {}",
          output.string(), kPackExtension);
   }
-  PrivateOutput file(output, options.replace, input);
+  OutputFile file(output, options.replace, mode_after(input));
   const SourcePtr bytes = ckz::naming_damage(original);
   file.reserve(bytes->size());
 
@@ -155,7 +140,7 @@ std::uint64_t unpack(const fs::path& input, const fs::path& output, const Unpack
     }
     if (span.ends_batch) writer.flush();
   });
-  file.commit_privately();
+  file.commit();
   return bytes->size();
 }
 
