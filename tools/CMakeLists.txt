@@ -1,5 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
-
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(ckpt-cli STATIC ${support_sources})
 set_target_properties(ckpt-cli PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -15,8 +13,13 @@ foreach(main ${mains})
   cmake_path(GET main STEM tool)
   add_executable(ckpt-${tool} ${tool}.cc)
   target_link_libraries(ckpt-${tool} PRIVATE ckpt-cli)
-  add_dependencies(ckpt-tools ckpt-${tool})
-  install(TARGETS ckpt-${tool})
-  install(FILES ${PROJECT_SOURCE_DIR}/man/ckpt-${tool}.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  # With the older kind of search path, bundled libraries find each other too, and LD_LIBRARY_PATH
+  # cannot put an older libstdc++ in their place.
+  target_link_options(ckpt-${tool} PRIVATE LINKER:--disable-new-dtags)
+  ckpt_add_program(ckpt-${tool} tools ${CKPT_BUNDLE_DIR})
+  set_property(GLOBAL APPEND PROPERTY CKPT_TOOLS ckpt-${tool})
 endforeach()
-install(FILES ${PROJECT_SOURCE_DIR}/man/ckpt.7 DESTINATION ${CMAKE_INSTALL_MANDIR}/man7)
+if(CKPT_INSTALL)
+  install(FILES ${PROJECT_SOURCE_DIR}/man/ckpt.7 DESTINATION ${CMAKE_INSTALL_MANDIR}/man7
+    COMPONENT tools)
+endif()

@@ -17,6 +17,9 @@ struct Settings {
   std::string after;
   std::optional<double> absolute;
   std::optional<double> relative;
+  std::string page;
+  bool replace = false;
+  bool quiet = false;
   DiffOptions diff;
 };
 
@@ -39,16 +42,24 @@ Status compare(Settings settings, const Command& command) {
     options.tolerance = {settings.absolute.value_or(0), settings.relative.value_or(0)};
   }
   const std::vector<Checkpoint> sides = open_all({settings.before, settings.after}, options.run);
-  const DiffReport report = diff(sides[0], sides[1], options);
-  if (!options.any_change) {
+  options.any_change = settings.quiet;
+  const bool draws = command.has("--html");
+  const DiffReport report =
+      draws ? diff_to_page(sides[0], sides[1], settings.page, settings.replace, options)
+            : diff(sides[0], sides[1], options);
+  if (!settings.quiet) {
     if (command.json()) {
       JsonArray array;
       for (const Change& change : report.changes) array.add(json_of(change));
       array.close();
-    } else {
+    } else if (!draws) {
       print_changes(report.changes);
     }
-    if (!report.changes.empty() || output_is_terminal()) print_summary(summary_of(report));
+    if (draws) {
+      print_summary(fmt::format("wrote {}: {}", settings.page, summary_of(report)));
+    } else if (!report.changes.empty() || output_is_terminal()) {
+      print_summary(summary_of(report));
+    }
   }
   return report.changes.empty() ? kYes : kNo;
 }
@@ -65,6 +76,8 @@ int main(int argc, char** argv) {
                "Compare only the weights, without wrapper prefixes");
   command.option("--atol", "X", settings.absolute, "Ignore differences up to X");
   command.option("--rtol", "X", settings.relative, "Ignore differences up to X times B's value");
-  command.flag("-q,--quiet", settings.diff.any_change, "Print nothing; only the exit status tells");
+  command.option("--html", "OUT", settings.page, "Write the differences as a web page instead");
+  command.flag("-f,--force", settings.replace, "Replace an existing OUT");
+  command.flag("-q,--quiet", settings.quiet, "Print nothing; only the exit status tells");
   return command.run(argc, argv, [&] { return compare(settings, command); });
 }

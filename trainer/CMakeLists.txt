@@ -1,6 +1,5 @@
 find_package(JPEG REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(spng REQUIRED IMPORTED_TARGET spng)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
@@ -20,7 +19,7 @@ add_library(ckpt-train-core STATIC
   run/saved_run_reader.cc run/saved_run_writer.cc run/weight_sets.cc)
 target_include_directories(ckpt-train-core PUBLIC . ${PROJECT_SOURCE_DIR}/lib/src)
 target_link_libraries(ckpt-train-core PUBLIC ckpt-cli
-  PRIVATE JPEG::JPEG PkgConfig::isal PkgConfig::spng PkgConfig::yaml)
+  PRIVATE JPEG::JPEG ckpt::isal PkgConfig::spng PkgConfig::yaml)
 
 add_library(ckpt-train-torch STATIC
   device.cc evaluate.cc loop.cc model.cc profile.cc rank.cc session.cc step.cc
@@ -43,21 +42,16 @@ target_include_directories(ckpt-train-torch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/
 
 add_subdirectory(detection)
 
-set(module_folder ${CMAKE_INSTALL_LIBDIR}/ckpt)
 cmake_path(GET LibTorch_CPU_LIBRARY PARENT_PATH torch_folder)
 add_library(ckpt-train-module MODULE command_line.cc)
 target_link_libraries(ckpt-train-module PRIVATE ckpt-train-torch)
 # Our copies of inline functions must not stand in for LibTorch's.
 target_link_options(ckpt-train-module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
-set_target_properties(ckpt-train-module PROPERTIES OUTPUT_NAME ckpt-train
-  BUILD_RPATH $ORIGIN INSTALL_RPATH "$ORIGIN;${torch_folder}")
-install(TARGETS ckpt-train-module DESTINATION ${module_folder})
+set_target_properties(ckpt-train-module PROPERTIES OUTPUT_NAME ckpt-train)
+set(modules ckpt-train-module)
 
 add_executable(ckpt-train main.cc)
 target_link_libraries(ckpt-train PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(ckpt-train PROPERTIES
-  BUILD_RPATH ${CMAKE_CURRENT_BINARY_DIR} INSTALL_RPATH $ORIGIN/../${module_folder})
-add_dependencies(ckpt-train ckpt-train-module)
 
 if(TARGET LibTorch::cuda)
   add_library(ckpt-train-cuda MODULE cuda/cuda.cc)
@@ -65,14 +59,21 @@ if(TARGET LibTorch::cuda)
   target_compile_definitions(ckpt-train-cuda PRIVATE ${distributed} USE_C10D_NCCL FMT_HEADER_ONLY)
   # The CUDA runtime and NCCL are the ones that LibTorch itself loads.
   target_link_libraries(ckpt-train-cuda PRIVATE LibTorch::cuda)
-  set_target_properties(ckpt-train-cuda PROPERTIES INSTALL_RPATH ${torch_folder})
-  add_dependencies(ckpt-train ckpt-train-cuda)
-  install(TARGETS ckpt-train-cuda DESTINATION ${module_folder})
+  list(APPEND modules ckpt-train-cuda)
 endif()
 
+set_target_properties(${modules} PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CKPT_MODULE_DIR}
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON INSTALL_RPATH "$ORIGIN;${torch_folder}")
+add_dependencies(ckpt-train ${modules})
+ckpt_add_program(ckpt-train trainer ${CKPT_MODULE_DIR} ckpt-train-module)
+
 configure_file(export/ckpt_export.py ${PROJECT_BINARY_DIR}/bin/ckpt-export @ONLY)
-add_dependencies(ckpt-tools ckpt-train)
-install(TARGETS ckpt-train)
-install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/ckpt-export TYPE BIN)
-install(FILES ${PROJECT_SOURCE_DIR}/man/ckpt-train.1 ${PROJECT_SOURCE_DIR}/man/ckpt-export.1
-  DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+configure_file(export/completions.bash ${CKPT_COMPLETIONS}/ckpt-export COPYONLY)
+configure_file(export/completions.zsh ${CKPT_COMPLETIONS}/_ckpt-export COPYONLY)
+
+if(CKPT_INSTALL)
+  install(TARGETS ${modules} DESTINATION ${CKPT_MODULE_DIR} COMPONENT trainer)
+  install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/ckpt-export TYPE BIN COMPONENT trainer)
+  ckpt_install_help(ckpt-export trainer)
+endif()

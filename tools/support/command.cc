@@ -7,14 +7,28 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <csignal>
-#include <map>
+#include <sstream>
 
 #include "ckpt/error.h"
+#include "support/completions.h"
 #include "support/terminal.h"
 
 namespace ckpt::cli {
+namespace {
 
 constexpr const char* kSteps = "Edits, applied in the order given";
+
+Parameter parameter_of(const CLI::Option& option) {
+  Parameter parameter{.help = option.get_description()};
+  for (const std::string& name : option.get_snames()) parameter.names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) parameter.names.push_back("--" + name);
+  std::istringstream text(parameter.names.empty() ? option.get_name() : option.get_option_text());
+  for (std::string word; text >> word;) parameter.placeholders.push_back(word);
+  parameter.repeats = option.get_expected_max() > 1 || option.get_group() == kSteps;
+  return parameter;
+}
+
+}  // namespace
 
 Command::Command(const std::string& name, const std::string& summary)
     : app_(std::make_unique<CLI::App>(summary, name)) {
@@ -71,7 +85,9 @@ void Command::option(const std::string& names, const std::string& placeholder, u
 
 void Command::choice(const std::string& names, const std::vector<std::string>& choices,
                      std::string& value, const std::string& help) {
-  app_->add_option(names, value, help)->check(CLI::IsMember(choices))->option_text("NAME");
+  const CLI::Option* option =
+      app_->add_option(names, value, help)->check(CLI::IsMember(choices))->option_text("NAME");
+  choices_[option] = choices;
 }
 
 void Command::step(std::string_view name, const std::vector<std::string_view>& placeholders,
@@ -121,11 +137,30 @@ void Command::mapping_options(GraftOptions& options) {
   flag("--partial", options.partial, "Let every gap through");
 }
 
+bool Command::has(const std::string& name) const { return app_->count(name) > 0; }
+
 RunOptions Command::run_options() const { return {threads_, progress_bar()}; }
+
+std::string Command::completions(const std::string& shell) const {
+  std::vector<Parameter> parameters;
+  for (const CLI::Option* option : app_->get_options()) {
+    if (option->get_group().empty()) continue;
+    parameters.push_back(parameter_of(*option));
+    if (choices_.contains(option)) parameters.back().choices = choices_.at(option);
+  }
+  return (shell == "bash" ? bash_completions : zsh_completions)(app_->get_name(), parameters);
+}
 
 int Command::run(int argc, char** argv, const std::function<Status()>& job) {
   flag("--json", json_, "Print JSON");
   option("-j,--threads", "N", threads_, "Use N threads (default: the cores available)");
+  // The build calls this, so --help leaves it out. Like --version, it needs no other argument.
+  const auto print_completions = [this](const std::string& shell) {
+    throw CLI::CallForVersion(completions(shell), 0);
+  };
+  app_->add_option_function<std::string>("--completions", print_completions)
+      ->check(CLI::IsMember({"bash", "zsh"}))
+      ->group("");
   // A parent may have left SIGPIPE ignored. A file size limit should be an error, not a core dump.
   std::signal(SIGPIPE, SIG_DFL);
   std::signal(SIGXFSZ, SIG_IGN);

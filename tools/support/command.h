@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,7 +13,8 @@
 
 namespace CLI {
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace ckpt::cli {
 
@@ -53,12 +55,18 @@ class Command {
   /// Parses the command line, runs `job`, and turns an error into a message and an exit status.
   int run(int argc, char** argv, const std::function<Status()>& job);
 
+  /// Whether the option was given, even if with an empty value.
+  bool has(const std::string& name) const;
   bool json() const { return json_; }
   /// The thread count, and a progress bar if standard error is a terminal.
   RunOptions run_options() const;
 
  private:
+  /// The script that completes this program's arguments in `bash` or `zsh`.
+  std::string completions(const std::string& shell) const;
+
   std::unique_ptr<CLI::App> app_;
+  std::map<const CLI::Option*, std::vector<std::string>> choices_;
   bool json_ = false;
   unsigned threads_ = 0;
 };

@@ -45,4 +45,10 @@ struct DiffReport {
 
 DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOptions& options = {});
 
+/// `diff`, which also writes all that it found as one self-contained HTML page, whole or not at
+/// all, and never over an input. It ignores `any_change`.
+DiffReport diff_to_page(const Checkpoint& before, const Checkpoint& after,
+                        const std::filesystem::path& page, bool replace,
+                        const DiffOptions& options = {});
+
 }  // namespace ckpt

@@ -4,6 +4,7 @@
 
 #include "ckpt/weights.h"
 #include "ops/comparison.h"
+#include "ops/diff_survey.h"
 #include "ops/renames.h"
 
 namespace ckpt {
@@ -21,11 +22,12 @@ std::string_view name(Change::Kind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOptions& options) {
-  const std::vector<Entry> values_before = compared_values(before, options);
-  const std::vector<Entry> values_after = compared_values(after, options);
-  Pairing pairing = pair_by_path(values_before, values_after);
+DiffSurvey survey(const Checkpoint& before, const Checkpoint& after, const DiffOptions& options,
+                  const OnEqual& on_equal) {
+  DiffSurvey found{compared_values(before, options), compared_values(after, options)};
+  Pairing& pairing = found.pairing = pair_by_path(found.before, found.after);
   Comparison comparison({.magnitudes = !options.any_change, .tolerance = options.tolerance});
+  comparison.on_equal = on_equal;
   if (!options.any_change) {
     for (Change& rename : pair_renamed(pairing, options.run)) comparison.note(std::move(rename));
   }
@@ -36,7 +38,7 @@ DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOpt
     comparison.note({Change::Kind::added, entry->path, "", describe(*entry->slot)});
   }
 
-  DiffReport report;
+  DiffReport& report = found.report;
   for (const auto& [a, b] : pairing.pairs) {
     comparison.compare(b->path, *a->slot, *b->slot);
     report.tensors_compared += a->node() != nullptr && b->node() != nullptr ? 1 : 0;
@@ -44,7 +46,11 @@ DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOpt
   if (!options.normalize) comparison.compare_modules(before.root(), after.root());
   const bool is_settled = options.any_change && comparison.has_certain_change();
   report.changes = comparison.finish(is_settled ? std::nullopt : std::optional(options.run));
-  return report;
+  return found;
+}
+
+DiffReport diff(const Checkpoint& before, const Checkpoint& after, const DiffOptions& options) {
+  return survey(before, after, options, {}).report;
 }
 
 }  // namespace ckpt

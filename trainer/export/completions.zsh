@@ -1,0 +1,2 @@
+#compdef ckpt-export
+_arguments ${(u)$(ckpt-export --help | grep -o -e '--[a-z-]*')} '*: :_files'
