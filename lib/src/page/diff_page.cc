@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ckpt/diff.h"
 #include "ckpt/text.h"
@@ -163,21 +164,27 @@ std::string short_name(const Checkpoint& checkpoint, const Checkpoint& other) {
   return name.string() + (selection.empty() ? "" : ":" + selection);
 }
 
-/// Adds the files that `sources` read, such as the base of a delta.
-void add_files_behind(std::span<const SourcePtr> sources, std::set<std::string>& names) {
-  for (const SourcePtr& source : sources) {
-    add_files_behind(source->inputs(), names);
+/// The files that `sources` read, such as the base of a delta.
+std::set<std::string> files_behind(std::vector<SourcePtr> sources) {
+  std::set<std::string> names;
+  std::unordered_set<const Source*> seen;
+  while (!sources.empty()) {
+    const SourcePtr source = std::move(sources.back());
+    sources.pop_back();
+    if (!seen.insert(source.get()).second) continue;
+    sources.insert(sources.end(), source->inputs().begin(), source->inputs().end());
     if (const auto* file = dynamic_cast<const InputFile*>(source.get())) names.insert(file->name());
   }
+  return names;
 }
 
 void check_is_no_input(const fs::path& page, const Checkpoint& checkpoint) {
   std::error_code ignored;
   if (!fs::exists(page, ignored)) return;
   const Origin& origin = checkpoint.origin;
-  std::set<std::string> inputs(origin.members.begin(), origin.members.end());
+  std::set<std::string> inputs = files_behind(origin.content);
+  inputs.insert(origin.members.begin(), origin.members.end());
   inputs.insert(origin.file);
-  add_files_behind(origin.content, inputs);
   const auto is_page = [&](const fs::path& input) { return fs::equivalent(input, page, ignored); };
   // In a directory that is an input, anything but an earlier page may be a part of it.
   const bool is_companion = fs::equivalent(origin.file, parent_of(page), ignored) &&
