@@ -57,4 +57,7 @@ endif()
 if(CKPT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  # The tests build this example as a project of its own, but clang-tidy needs its flags.
+  add_executable(graft EXCLUDE_FROM_ALL docs/examples/graft/graft.cc)
+  target_link_libraries(graft PRIVATE ckpt::ckpt)
 endif()
