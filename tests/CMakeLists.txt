@@ -16,6 +16,8 @@ add_executable(ckpt-unit-tests ${unit_sources})
 target_link_libraries(ckpt-unit-tests PRIVATE ckpt-test-main ZLIB::ZLIB)
 add_test(NAME unit COMMAND ckpt-unit-tests)
 
+add_subdirectory(fuzz)
+
 add_executable(strip_head ${PROJECT_SOURCE_DIR}/docs/examples/strip_head.cc)
 target_link_libraries(strip_head PRIVATE ckpt::ckpt)
 

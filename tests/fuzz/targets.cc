@@ -1,0 +1,100 @@
+#include "targets.h"
+
+#include <algorithm>
+
+#include "bundle.h"
+#include "core/bytes.h"
+#include "exercise.h"
+#include "formats/zip_layout.h"
+#include "program/archive.h"
+#include "program/shapes.h"
+
+namespace ckpt::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+void run_file(std::string_view input) { exercise(scratch_file("input", input)); }
+
+/// A file, or a bundle for `archive_of` to make one of.
+template <auto archive_of>
+void run_archive(std::string_view input) {
+  const std::vector<Member> members = members_of(input);
+  members.empty() ? run_file(input) : run_file(archive_of(members));
+}
+
+/// A file whose directory has no CRC but 0 was saved without them, so none is checked.
+std::string without_crcs(std::string file) {
+  constexpr std::size_t kCrcAt =
+      offsetof(zip::CentralHeader, record) + offsetof(zip::RecordFields, crc);
+  for (std::size_t at = file.find("PK\1\2");
+       at < file.size() && file.size() - at >= sizeof(zip::CentralHeader);
+       at = file.find("PK\1\2", at + 1)) {
+    store<std::uint32_t>(&file[at + kCrcAt], 0);
+  }
+  return file;
+}
+
+void run_zip(std::string_view input) {
+  run_file(input.size() % 2 == 0 ? std::string(input) : without_crcs(std::string(input)));
+}
+
+/// A file, or its header with no length before it, a 0 byte and its data.
+void run_safetensors(std::string_view input) {
+  if (!input.starts_with('{')) return run_file(input);
+  const std::string_view header = input.substr(0, input.find('\0'));
+  std::string file;
+  append_sized(file, header);
+  run_file(file.append(input.substr(std::min(header.size() + 1, input.size()))));
+}
+
+/// A scratch folder with the files of these folders of the corpus.
+std::string folder_with(std::initializer_list<const char*> sources) {
+  std::string folder = scratch_path(*sources.begin());
+  for (const char* source : sources) {
+    fs::copy(fs::path(CKPT_TESTDATA) / "corpus" / source, folder,
+             fs::copy_options::recursive | fs::copy_options::skip_existing);
+  }
+  return folder;
+}
+
+void run_shard_index(std::string_view input) {
+  static const std::string folder = folder_with({"hf_sharded_bin", "hf_sharded_safetensors"});
+  scratch_file("hf_sharded_bin/model.safetensors.index.json", input);
+  exercise(folder);
+}
+
+void run_distributed(std::string_view input) {
+  static const std::string folder = folder_with({"dcp_2ranks"});
+  scratch_file("dcp_2ranks/.metadata", input);
+  exercise(folder);
+}
+
+void run_program(std::string_view input) {
+  const std::string path = scratch_file("input", zip_of(members_of(input)));
+  succeeds([&] {
+    const train::Archive archive = train::read_archive(path);
+    for (const std::int64_t batch : {1, 3, 1000}) {
+      succeeds([&] { train::check_shapes(archive, train::shapes_for_batch(archive, batch)); });
+      train::nearest_batch(archive, batch);
+    }
+  });
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all{
+      {"pickle", {run_archive<zip_of>}},
+      {"zip", {run_zip}},
+      {"legacy", {run_file}},
+      {"tar", {run_archive<tar_of>}},
+      {"safetensors", {run_safetensors, true}},
+      {"shard-index", {run_shard_index, true}},
+      {"distributed", {run_distributed}},
+      {"program", {run_program, true}},
+  };
+  return all;
+}
+
+}  // namespace ckpt::fuzz
