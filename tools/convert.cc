@@ -1,5 +1,10 @@
 #include "ckpt/convert.h"
 
+#include <algorithm>
+
+#include "ckpt/salvage.h"
+#include "ckpt/text.h"
+#include "ckpt/tree.h"
 #include "support/changes.h"
 #include "support/command.h"
 #include "support/terminal.h"
@@ -12,8 +17,18 @@ struct Settings {
   std::string output;
   std::string dtype;
   std::string shard_size;
+  bool salvage = false;
   ConvertOptions convert;
 };
+
+Checkpoint salvaged(const Settings& settings, std::vector<Remark>& remarks) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(split_argument(settings.input).first, settings.output, ignored)) {
+    throw Error(Fault::usage,
+                settings.output + ": salvaging over its own file would lose the rest of it");
+  }
+  return salvage(settings.input, remarks, settings.convert.run);
+}
 
 Status run_convert(Settings settings, const Command& command) {
   if (settings.output.empty()) {
@@ -23,11 +38,17 @@ Status run_convert(Settings settings, const Command& command) {
   options.run = command.run_options();
   if (!settings.dtype.empty()) options.cast = floating_dtype(settings.dtype);
   if (!settings.shard_size.empty()) options.shard_bytes = parse_size(settings.shard_size);
-  Checkpoint checkpoint = open(settings.input);
-  const std::vector<Remark> remarks = convert(checkpoint, settings.output, options);
+  std::vector<Remark> remarks;
+  Checkpoint checkpoint = settings.salvage ? salvaged(settings, remarks) : open(settings.input);
+  std::ranges::move(convert(checkpoint, settings.output, options), std::back_inserter(remarks));
   command.json() ? print_json({{"output", settings.output}, {"remarks", json_of(remarks)}})
                  : print_remarks(remarks);
-  print_summary(summary_of_writing(settings.output, remarks));
+  std::string summary = summary_of_writing(settings.output, remarks);
+  if (settings.salvage) {
+    summary += "; " + counted(list_tensors(checkpoint.root()).size(), "tensor") + " recovered, " +
+               std::to_string(std::ranges::count(remarks, "lost", &Remark::kind)) + " lost";
+  }
+  print_summary(summary);
   return kYes;
 }
 
@@ -45,5 +66,7 @@ int main(int argc, char** argv) {
                  "Write a Hugging Face directory with shards of up to SIZE");
   command.flag("--weights-only", settings.convert.weights_only,
                "Make it load under torch.load(weights_only=True)");
+  command.flag("--salvage", settings.salvage,
+               "Recover the whole tensors of a PyTorch zip that is cut short or damaged");
   return command.run(argc, argv, [&] { return run_convert(settings, command); });
 }

@@ -53,7 +53,7 @@ def main():
     failed = []
     while due := [t for t in targets if t not in failed and totals[t]["seconds"] < options.seconds]:
         target = min(due, key=lambda name: totals[name]["seconds"])
-        seconds = min(TURN_SECONDS, int(options.seconds - totals[target]["seconds"]) + 1)
+        seconds = min(TURN_SECONDS, options.seconds)
         executions, spent, passed = take_turn(options.fuzzer, folder, target, seconds)
         totals[target]["executions"] += executions
         totals[target]["seconds"] += spent

@@ -60,7 +60,8 @@ def seeds():
         elif data[257:262] == b"ustar":
             yield from (("tar", data), ("tar", bundle(members_of(path))))
         elif data.startswith(b"PK") and path.suffix != ".distcp" and path.parent.name != "bad":
-            yield "pickle", bundle(records_of(path))
+            if path.name != "no_crc.pt":
+                yield "pickle", bundle(records_of(path))
             if len(data) < 5000:
                 yield "zip", data
     for path in sorted((TESTDATA / "findings").glob("*/*")):

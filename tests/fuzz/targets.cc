@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bundle.h"
+#include "ckpt/salvage.h"
 #include "core/bytes.h"
 #include "exercise.h"
 #include "formats/zip_layout.h"
@@ -36,7 +37,19 @@ std::string without_crcs(std::string file) {
 }
 
 void run_zip(std::string_view input) {
-  run_file(input.size() % 2 == 0 ? std::string(input) : without_crcs(std::string(input)));
+  const std::string path =
+      scratch_file("input", input.size() % 2 == 0 ? input : without_crcs(std::string(input)));
+  exercise(path);
+  std::vector<Remark> remarks;
+  Checkpoint rest;
+  if (!succeeds([&] { rest = salvage(path, remarks, {.threads = 1}); }) || remarks.empty()) return;
+  for_each_data_slot(rest.root(), [](const Value& slot) {
+    if (slot.tensor() == nullptr) return;
+    for (const Tensor& part : parts(*slot.tensor())) {
+      require(succeeds([&] { read_all(part.storage->bytes); }), "what is salvaged is whole");
+    }
+  });
+  exercise(rest);
 }
 
 /// A file, or its header with no length before it, a 0 byte and its data.

@@ -21,11 +21,15 @@ constexpr const char* kConstantsConfig = "data/constants/model_constants_config.
 
 class ArchiveReader {
  public:
-  ArchiveReader(const Json& json, const std::map<std::string, Tensor>& stored, Archive& into)
-      : json_(json), module_(json.at("graph_module")), stored_(stored), into_(into) {}
+  ArchiveReader(const Json& json, std::uint64_t json_bytes,
+                const std::map<std::string, Tensor>& stored, Archive& into)
+      : json_(json), module_(json.at("graph_module")), stored_(stored), into_(into) {
+    allowance_.earn(json_bytes);
+  }
 
   void read() {
-    if (const int major = json_.at("schema_version").at("major"); major != kSchemaVersion) {
+    if (const std::int64_t major = integer_in(json_.at("schema_version").at("major"));
+        major != kSchemaVersion) {
       fail(Fault::unsupported, "its graph has schema version {}, and only {} is known", major,
            kSchemaVersion);
     }
@@ -46,13 +50,13 @@ class ArchiveReader {
     return module_.at("module_call_graph").at(0).at("signature");
   }
 
-  std::vector<std::string> leaves_of(const char* spec) const {
+  std::vector<std::string> leaves_of(const char* spec) {
     return with_json(memory_source(call_signature().at(spec).get<std::string>()), spec,
-                     [&](const Json& tree) { return leaf_names(tree.at(1), module_); });
+                     [&](const Json& tree) { return leaf_names(tree.at(1), module_, allowance_); });
   }
 
   /// The graph's own names are lower-cased and made unique, so they are not the user's.
-  std::vector<std::string> argument_names() const {
+  std::vector<std::string> argument_names() {
     // The tree is (args, kwargs), so a leaf is 0.INDEX... or 1.NAME...
     std::vector<std::string> names = leaves_of("in_spec");
     for (std::string& name : names) {
@@ -62,6 +66,7 @@ class ArchiveReader {
       const std::size_t index = std::strtoul(name.c_str(), nullptr, 10);
       name.replace(0, name.find('.'),
                    call_signature().at("forward_arg_names").at(index).get<std::string>());
+      allowance_.spend(name.size());
     }
     return names;
   }
@@ -70,12 +75,14 @@ class ArchiveReader {
     return module_.at("graph").at("tensor_values").at(value.text);
   }
 
-  Port port(const std::string& name, const Argument& value, std::size_t position) const {
+  Port port(const std::string& name, const Argument& value, std::size_t position) {
     const Json& meta = meta_of(value);
-    Port port{name, exported_dtype(meta.at("dtype")), into_.graph.example_shapes.at(value.text)};
+    Port port{name, exported_dtype(integer_in(meta.at("dtype"))),
+              into_.graph.example_shapes.at(value.text)};
     port.position = position;
     for (const Json& size : meta.at("sizes")) {
       port.expressions.push_back(size.contains("as_expr") ? size.at("as_expr").at("expr_str") : "");
+      allowance_.spend(sizeof(std::string) + port.expressions.back().size());
     }
     return port;
   }
@@ -87,6 +94,7 @@ class ArchiveReader {
     }
     const bool requires_grad = meta_of(into_.graph.inputs[position]).at("requires_grad");
     into_.weights.push_back({name, role, requires_grad, found->second, position});
+    weight_positions_.emplace(name, position);
   }
 
   void read_inputs() {
@@ -95,7 +103,7 @@ class ArchiveReader {
     std::size_t leaf = 0;
     for (std::size_t i = 0; i < into_.graph.inputs.size(); ++i) {
       const Json& tagged = specs.at(i);
-      const std::string kind = tagged.begin().key();
+      const std::string kind = kind_of(tagged);
       const Json& spec = tagged.at(kind);
       if (kind == "parameter") {
         add_weight(spec.at("parameter_name"), Role::parameter, i);
@@ -125,7 +133,7 @@ class ArchiveReader {
     std::size_t leaf = 0;
     for (std::size_t i = 0; i < into_.graph.outputs.size(); ++i) {
       const Json& tagged = specs.at(i);
-      const std::string kind = tagged.begin().key();
+      const std::string kind = kind_of(tagged);
       if (kind == "user_output") {
         if (leaf >= names.size()) fail(Fault::damaged, "its signature lacks an output");
         const std::string& name = names[leaf++];
@@ -135,10 +143,10 @@ class ArchiveReader {
         }
       } else if (kind == "buffer_mutation" || kind == "parameter_mutation") {
         const Json& name = tagged.at(kind).at(kind.substr(0, kind.find('_')) + "_name");
-        const auto weight =
-            std::ranges::find(into_.weights, name.get<std::string>(), &StoredWeight::name);
-        if (weight == into_.weights.end()) fail(Fault::damaged, "it writes a weight that it lacks");
-        into_.mutations.emplace_back(i, weight->position);
+        const auto weight = weight_positions_.find(name.get<std::string>());
+        if (weight == weight_positions_.end())
+          fail(Fault::damaged, "it writes a weight that it lacks");
+        into_.mutations.emplace_back(i, weight->second);
       } else if (kind != "user_input_mutation") {
         fail(Fault::unsupported, "it returns a {}; export the forward pass alone", kind);
       }
@@ -149,6 +157,9 @@ class ArchiveReader {
   const Json& module_;
   const std::map<std::string, Tensor>& stored_;
   Archive& into_;
+  std::map<std::string, std::size_t> weight_positions_;
+  /// Many ports can repeat one long name or description.
+  Allowance allowance_;
 };
 
 std::map<std::string, Tensor> stored_tensors(zip::Reader& zip, const std::string& file) {
@@ -194,13 +205,14 @@ Archive read_archive(const std::string& file) {
     if (!zip.contains("archive_format") && !zip.contains("serialized_state_dict.pt")) {
       fail(Fault::usage, kForeign);
     }
-    const SourcePtr model = zip.take("models/model.json");
+    const SourcePtr model = zip.take_metadata("models/model.json");
     if (!model || !zip.contains(kWeightsConfig)) {
       fail(Fault::unsupported, "export it again, with torch.export.save of PyTorch 2.10 or later");
     }
     const std::map<std::string, Tensor> stored = stored_tensors(zip, file);
-    with_json(model, "its graph",
-              [&](const Json& json) { ArchiveReader(json, stored, archive).read(); });
+    with_json(model, "its graph", [&](const Json& json) {
+      ArchiveReader(json, model->size(), stored, archive).read();
+    });
     archive.digest = digest_of(archive);
   });
   return archive;

@@ -4,7 +4,7 @@
 
 #include "ckpt/tree.h"
 #include "core/bytes.h"
-#include "core/fail.h"
+#include "formats/json_file.h"
 #include "formats/torch_export_reader.h"
 
 namespace ckpt::train {
@@ -45,13 +45,14 @@ Argument argument_from(const std::string& tag, const Json& json) {
   if (tag == "as_tensor") return {.kind = Kind::value, .text = json.at("name")};
   if (tag == "as_name") return {.kind = Kind::value, .text = json};
   if (tag == "as_none") return {};
-  if (tag == "as_int") return {Kind::integer, json};
+  if (tag == "as_int") return {Kind::integer, integer_in(json)};
   if (tag == "as_bool") return {Kind::boolean, json.get<bool>() ? 1 : 0};
   if (tag == "as_float") return real_from(json);
   if (tag == "as_string") return {.kind = Kind::string, .text = json};
-  if (tag == "as_scalar_type") return {Kind::dtype, static_cast<int>(exported_dtype(json))};
-  if (tag == "as_layout") return {Kind::layout, json};
-  if (tag == "as_memory_format") return {Kind::memory_format, json};
+  if (tag == "as_scalar_type")
+    return {Kind::dtype, static_cast<int>(exported_dtype(integer_in(json)))};
+  if (tag == "as_layout") return {Kind::layout, integer_in(json)};
+  if (tag == "as_memory_format") return {Kind::memory_format, integer_in(json)};
   if (tag == "as_device") return {Kind::device};
   if (tag == "as_complex") {
     return {.kind = Kind::complex,
@@ -64,8 +65,8 @@ Argument argument_from(const std::string& tag, const Json& json) {
 }
 
 Argument argument_from(const Json& json) {
-  if (!json.is_object() || json.size() != 1) fail(Fault::damaged, "an argument has no one kind");
-  return argument_from(json.begin().key(), json.begin().value());
+  const std::string kind = kind_of(json);
+  return argument_from(kind, json.at(kind));
 }
 
 std::vector<Argument> arguments_from(const Json& list) {
@@ -82,9 +83,9 @@ std::string innermost_module(const Json& metadata) {
 }
 
 std::int64_t example_size(const Json& size) {
-  if (size.contains("as_int")) return size.at("as_int");
+  if (size.contains("as_int")) return integer_in(size.at("as_int"));
   const Json& hint = size.at("as_expr").at("hint");
-  return hint.is_null() ? -1 : hint.at("as_int").get<std::int64_t>();
+  return hint.is_null() ? -1 : integer_in(hint.at("as_int"));
 }
 
 void append_structure(std::string& out, const Argument& argument) {
@@ -98,15 +99,18 @@ void append_structure(std::string& out, const Argument& argument) {
 }
 
 void collect_leaves(const Json& tree, const Json& module, const std::string& path,
-                    std::size_t depth, std::vector<std::string>& names) {
+                    std::size_t depth, Allowance& allowance, std::vector<std::string>& names) {
   constexpr std::size_t kMostDepth = 100;
   if (depth > kMostDepth) fail(Fault::unsupported, "its signature nests over {} deep", kMostDepth);
+  allowance.spend(path.size());
   if (tree.at("type").is_null()) return names.push_back(path);
   const Json& context = tree.at("context");
+  if (context.is_string()) check_nesting(context.get<std::string>(), "its signature");
   Json keys =
       context.is_string() ? Json::parse(context.get<std::string>(), nullptr, false) : context;
   if (tree.at("type") == "collections.namedtuple") {
     keys = module.at("treespec_namedtuple_fields").at(context.get<std::string>()).at("field_names");
+    allowance.spend(keys.dump().size());
   }
   if (keys.is_object()) keys = keys.value("dict_context", Json());
   // A dataclass lists the fields that are set, and then those that are None.
@@ -115,11 +119,18 @@ void collect_leaves(const Json& tree, const Json& module, const std::string& pat
   for (std::size_t i = 0; i < children.size(); ++i) {
     const bool has_key = keys.is_array() && i < keys.size() && keys[i].is_string();
     const std::string key = has_key ? keys[i].get<std::string>() : std::to_string(i);
-    collect_leaves(children.at(i), module, join_path(path, key), depth + 1, names);
+    collect_leaves(children.at(i), module, join_path(path, key), depth + 1, allowance, names);
   }
 }
 
 }  // namespace
+
+std::string kind_of(const Json& tagged) {
+  if (!tagged.is_object() || tagged.size() != 1) {
+    fail(Fault::damaged, "an argument, input or output has no one kind");
+  }
+  return tagged.begin().key();
+}
 
 Graph graph_from(const Json& json) {
   Graph graph{arguments_from(json.at("inputs")), arguments_from(json.at("outputs"))};
@@ -134,6 +145,10 @@ Graph graph_from(const Json& json) {
   }
   for (const auto& [name, meta] : json.at("tensor_values").items()) {
     Shape& shape = graph.example_shapes[name];
+    if (meta.at("sizes").size() > limits::kDimensions) {
+      fail(Fault::unsupported, "{} has more than the limit of {} dimensions", name,
+           limits::kDimensions);
+    }
     for (const Json& size : meta.at("sizes")) shape.push_back(example_size(size));
   }
   return graph;
@@ -152,9 +167,9 @@ void append_structure(std::string& out, const Graph& graph) {
   for (const Argument& output : graph.outputs) append_structure(out, output);
 }
 
-std::vector<std::string> leaf_names(const Json& tree, const Json& module) {
+std::vector<std::string> leaf_names(const Json& tree, const Json& module, Allowance& allowance) {
   std::vector<std::string> names;
-  collect_leaves(tree, module, "", 0, names);
+  collect_leaves(tree, module, "", 0, allowance, names);
   return names;
 }
 

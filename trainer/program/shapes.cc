@@ -123,7 +123,7 @@ bool accepts_batch(const Archive& archive, std::int64_t size) {
 }
 
 std::int64_t nearest_batch(const Archive& archive, std::int64_t wanted) {
-  if (accepts_batch(archive, wanted)) return wanted;
+  if (archive.inputs.empty() || accepts_batch(archive, wanted)) return wanted;
   const Shape& example = archive.inputs.front().example;
   return example.empty() ? wanted : example.front();
 }

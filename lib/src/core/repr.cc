@@ -32,16 +32,16 @@ std::string big_integer_text(std::string_view little_endian) {
   }
   std::string digits;
   while (std::ranges::any_of(size, [](std::uint8_t byte) { return byte != 0; })) {
-    unsigned remainder = 0;
+    constexpr std::uint64_t kSixteenDigits = 10'000'000'000'000'000;
+    std::uint64_t remainder = 0;
     for (std::uint8_t& byte : size) {
       remainder = remainder << 8 | byte;
-      byte = static_cast<std::uint8_t>(remainder / 10);
-      remainder %= 10;
+      byte = static_cast<std::uint8_t>(remainder / kSixteenDigits);
+      remainder %= kSixteenDigits;
     }
-    digits += static_cast<char>('0' + remainder);
+    digits.insert(0, fmt::format("{:016}", remainder));
   }
-  if (negative) digits += '-';
-  return {digits.rbegin(), digits.rend()};
+  return digits.replace(0, digits.find_first_not_of('0'), negative ? "-" : "");
 }
 
 std::optional<std::string> numpy_scalar_text(Value value) {
@@ -125,7 +125,10 @@ class Printer {
     if (object.form == Object::Form::list) return print_items("[", object.items, "]");
     if (object.form == Object::Form::dict) return print_entries(object.entries);
 
-    std::vector<Value> shown(object.arguments.tuple().begin(), object.arguments.tuple().end());
+    const std::span<const Value> arguments = object.arguments.tuple();
+    std::vector<Value> shown(
+        arguments.begin(),
+        arguments.begin() + std::min(arguments.size(), limit_ - out_.size() + 1));
     if (!object.state().is(Value::Kind::none)) shown.push_back(object.state());
     put(object.class_name());
     print_items("(", shown,

@@ -29,6 +29,10 @@ class SliceSource final : public Source {
   void read(std::uint64_t offset, Buffer out) const override { whole_->read(begin_ + offset, out); }
   std::span<const SourcePtr> inputs() const override { return {&whole_, 1}; }
 
+  SourcePtr slice(Range range) const {
+    return slice_source(whole_, {begin_ + range.begin, begin_ + range.end});
+  }
+
  private:
   SourcePtr whole_;
   std::uint64_t begin_;
@@ -80,6 +84,8 @@ SourcePtr memory_source(Bytes bytes, std::shared_ptr<const void> owner) {
 
 SourcePtr slice_source(SourcePtr whole, Range range) {
   if (range.size() == whole->size()) return whole;
+  // A file can ask for a chain of slices that is longer than the stack.
+  if (const auto* slice = dynamic_cast<const SliceSource*>(whole.get())) return slice->slice(range);
   return std::make_shared<SliceSource>(std::move(whole), range);
 }
 

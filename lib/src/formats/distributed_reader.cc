@@ -17,26 +17,14 @@ namespace {
 namespace fs = std::filesystem;
 using namespace fields;
 
-/// None if a dataclass does not have it.
-Value optional_field(Value dataclass, std::string_view name) {
-  const Value* field =
-      dataclass.object() != nullptr ? dataclass.object()->attribute(name) : nullptr;
-  return field != nullptr ? *field : Value();
-}
-
-Value field(Value dataclass, std::string_view name) {
-  const Value value = optional_field(dataclass, name);
-  if (value.is(Value::Kind::none)) fail(Fault::damaged, ".metadata lacks the field {}", name);
-  return value;
-}
-
 struct Chunk {
   Shape offsets;
   Tensor tensor;
 };
 
 /// Joins chunks that may be cut anywhere: into slabs along `dim`, each joined along the later ones.
-Tensor assemble(const std::vector<Chunk>& chunks, const Shape& shape, std::size_t dim) {
+Tensor assemble(const std::vector<Chunk>& chunks, const Shape& shape, std::size_t dim,
+                Allowance& allowance) {
   if (chunks.empty()) fail(Fault::damaged, "its chunks do not cover it");
   if (dim == shape.size()) return chunks.front().tensor;
   Shape cuts{0, shape[dim]};
@@ -46,21 +34,20 @@ Tensor assemble(const std::vector<Chunk>& chunks, const Shape& shape, std::size_
   std::ranges::sort(cuts);
   cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
   std::vector<std::vector<Chunk>> slabs(cuts.size() - 1);
-  std::size_t pieces = 0;
   for (const Chunk& chunk : chunks) {
     const std::int64_t begin = chunk.offsets[dim];
     for (auto cut = std::ranges::lower_bound(cuts, begin); *cut < begin + chunk.tensor.shape[dim];
          ++cut) {
-      if (++pieces > limits::kRepeatedValues) {
-        fail(Fault::unsupported, "its chunks cut it into too many pieces");
-      }
+      allowance.spend(sizeof chunk + 3 * shape.size() * sizeof(std::int64_t));
       slabs[cut - cuts.begin()].push_back(
           {chunk.offsets, chunk.tensor.narrowed(dim, *cut - begin, cut[1] - *cut)});
     }
   }
   std::vector<Tensor> joined;
   joined.reserve(slabs.size());
-  for (const std::vector<Chunk>& slab : slabs) joined.push_back(assemble(slab, shape, dim + 1));
+  for (const std::vector<Chunk>& slab : slabs) {
+    joined.push_back(assemble(slab, shape, dim + 1, allowance));
+  }
   return joined.size() == 1 ? joined.front() : concatenated(joined, dim);
 }
 
@@ -75,30 +62,54 @@ class DistributedReader {
     ByteReader in(*file, {0, file->size()}, ".metadata");
     pickle::Dialect plain;
     Value metadata = pickle::read(in, arena_, plain, into_.origin.globals);
-    check_graph(metadata, file->size());
+    members_.add(metadata, file->size());
+    allowance_.earn(file->size());
     for_each_child(field(metadata, "storage_data"), [&](Value index, const Value& place) {
       const Value offset = optional_field(index, "offset");
-      places_[{key_text(field(index, "fqn")),
+      places_[{text_of(field(index, "fqn")),
                offset.is(Value::Kind::none) ? Shape() : counts_in(offset)}] = place;
     });
     std::map<std::string, Value> nested_keys;
     for_each_child(optional_field(metadata, "planner_data"),
-                   [&](Value name, const Value& keys) { nested_keys[key_text(name)] = keys; });
+                   [&](Value name, const Value& keys) { nested_keys[text_of(name)] = keys; });
 
     into_.root() = into_.arena().object(Object::Form::dict);
     for_each_child(field(metadata, "state_dict_metadata"), [&](Value key, const Value& entry) {
-      const std::string name = key_text(key);
+      const std::string name = text_of(key);
       const bool is_tensor = optional_field(entry, "chunks").object() != nullptr;
       const Value value = is_tensor ? into_.arena().tensor(tensor(name, entry)) : other_value(name);
       const std::span<Value> keys = nested_keys[name].tuple();
       put(keys.empty() ? std::span(&key, 1) : keys, value);
     });
-    check_graph(into_.root(), limits::kJsonBytes);
+    check_graph(into_.root(), members_.pickle_bytes());
     into_.origin.format = Format::distributed;
   }
 
  private:
+  /// None if a dataclass does not have it.
+  Value optional_field(Value dataclass, std::string_view name) {
+    const Object* object = dataclass.object();
+    Object* fields = object != nullptr ? object->state().object() : nullptr;
+    if (fields == nullptr) return {};
+    allowance_.spend(object->steps.size() + fields->entries.size());
+    const Value* field = fields->find(name);
+    return field != nullptr ? *field : Value();
+  }
+
+  Value field(Value dataclass, std::string_view name) {
+    const Value value = optional_field(dataclass, name);
+    if (value.is(Value::Kind::none)) fail(Fault::damaged, ".metadata lacks the field {}", name);
+    return value;
+  }
+
+  std::string text_of(Value key) {
+    std::string text = key_text(key);
+    allowance_.spend(text.size());
+    return text;
+  }
+
   Checkpoint stored(const std::string& name, const Shape& offsets) {
+    allowance_.spend(name.size());
     const auto place = places_.find({name, offsets});
     if (place == places_.end()) {
       fail(Fault::damaged, ".metadata does not say where {} is stored", name);
@@ -107,10 +118,11 @@ class DistributedReader {
         optional_field(place->second, "transform_descriptors"), [&](Value, const Value& transform) {
           fail(Fault::unsupported, "{} is stored through the transform {}", name, repr(transform));
         });
-    const std::string file_name = key_text(field(place->second, "relative_path"));
-    SourcePtr& file = files_[file_name];
+    const std::string file_name = text_of(field(place->second, "relative_path"));
+    auto& [file, unread] = files_[hub::plain_name(file_name)];
     if (!file) {
       file = open_file(into_.origin.members.emplace_back(hub::member(directory_, file_name)));
+      unread = file->size();
     }
     const std::uint64_t begin = count_in(field(place->second, "offset"));
     const std::uint64_t end = begin + count_in(field(place->second, "length"));
@@ -118,8 +130,14 @@ class DistributedReader {
       fail(Fault::damaged, "cut short: {} has {} bytes, but a part of {} ends at byte {}",
            file_name, file->size(), name, end);
     }
-    return read_member(read_saved_file, slice_source(file, {begin, end}), directory_ / file_name,
-                       into_);
+    // Only parts that overlap can add up to more than their file.
+    const std::uint64_t fresh = std::min(unread, end - begin);
+    unread -= fresh;
+    allowance_.spend(end - begin - fresh);
+    Checkpoint member = read_member(read_saved_file, slice_source(file, {begin, end}),
+                                    directory_ / file_name, into_);
+    members_.add(member.root(), member.origin.content.front()->size());
+    return member;
   }
 
   Value other_value(const std::string& name) {
@@ -151,7 +169,7 @@ class DistributedReader {
       name_records(*chunk.storage->bytes, name);
       chunks.push_back({offsets, chunk});
     });
-    return compacted(naming(name, [&] { return assemble(chunks, shape, 0); }));
+    return compacted(naming(name, [&] { return assemble(chunks, shape, 0, allowance_); }));
   }
 
   /// String keys make dicts and integer keys lists, as the planner flattened them.
@@ -159,6 +177,7 @@ class DistributedReader {
     Value* slot = &into_.root();
     for (const Value& key : keys) {
       const Object::Form form = key.is_string() ? Object::Form::dict : Object::Form::list;
+      allowance_.spend(sizeof(Object) + (key.is_string() ? key.text().size() : 0));
       if (slot->is(Value::Kind::none)) *slot = into_.arena().object(form);
       Object* parent = slot->object();
       if (parent == nullptr || parent->form != form) {
@@ -187,7 +206,10 @@ class DistributedReader {
   /// Holds `.metadata`, which is not needed afterwards.
   Arena arena_;
   std::map<std::pair<std::string, Shape>, Value> places_;
-  std::map<std::string, SourcePtr> files_;
+  Allowance allowance_;
+  GraphCheck members_;
+  /// Each with the count of its bytes that no part has claimed.
+  std::map<std::string, std::pair<SourcePtr, std::uint64_t>> files_;
   std::map<std::pair<const Object*, std::string_view>, std::size_t> positions_;
   std::uint64_t list_items_ = 0;
 };

@@ -87,14 +87,29 @@ bool stays_within(const fs::path& folder, const fs::path& file) {
   return false;
 }
 
+std::string plain_name(const std::string& name) {
+  if (name.find('/') == std::string::npos) return name;
+  fs::path plain;
+  for (const fs::path& part : fs::path(name)) {
+    if (part != ".") plain /= part;
+  }
+  return plain;
+}
+
 fs::path member(const fs::path& folder, const std::string& name) {
   const fs::path relative(name);
   const bool climbs = relative.is_absolute() || name.find('\0') != std::string::npos ||
                       std::ranges::count(relative, fs::path("..")) > 0;
+  std::error_code error;
+  const bool exists = !climbs && fs::exists(folder / relative, error);
+  if (error) {
+    fail(error == std::errc::permission_denied ? Fault::io : Fault::damaged,
+         "the shard {} cannot be found: {}", name, error.message());
+  }
   if (climbs || !stays_within(folder, folder / relative)) {
     fail(Fault::damaged, "the shard {} leads outside the checkpoint's folder", name);
   }
-  if (!fs::exists(folder / relative)) fail(Fault::damaged, "the shard {} is missing", name);
+  if (!exists) fail(Fault::damaged, "the shard {} is missing", name);
   return folder / relative;
 }
 

@@ -13,6 +13,9 @@ namespace ckpt::hub {
 /// folder is a snapshot in.
 bool stays_within(const std::filesystem::path& folder, const std::filesystem::path& file);
 
+/// One spelling for `a`, `./a` and `.//a`, so that no file is read for each of many.
+std::string plain_name(const std::string& name);
+
 /// The file that an index in `folder` names. Throws if it is missing or the name leads outside.
 std::filesystem::path member(const std::filesystem::path& folder, const std::string& name);
 

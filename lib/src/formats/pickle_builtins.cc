@@ -73,10 +73,17 @@ Value integer_from_decimal(std::string_view digits, Arena& arena) {
     fail(Fault::damaged, "damaged pickle: an integer has other characters than digits");
   }
   std::string bytes(digits.size() / 2 + 2, '\0');
-  for (const char digit : digits) {
-    int carry = negative ? '0' - digit : digit - '0';
+  while (!digits.empty()) {
+    constexpr std::size_t kDigitsAtOnce = 16;
+    std::int64_t carry = 0;
+    std::int64_t scale = 1;
+    for (const char digit : digits.substr(0, kDigitsAtOnce)) {
+      carry = carry * 10 + (negative ? '0' - digit : digit - '0');
+      scale *= 10;
+      digits.remove_prefix(1);
+    }
     for (char& byte : bytes) {
-      carry += static_cast<unsigned char>(byte) * 10;
+      carry += static_cast<unsigned char>(byte) * scale;
       byte = static_cast<char>(carry);
       carry >>= 8;
     }
@@ -84,16 +91,19 @@ Value integer_from_decimal(std::string_view digits, Arena& arena) {
   return integer_from_bytes(bytes, arena);
 }
 
-std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena) {
+std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena,
+                                       Allowance& allowance) {
   const std::span<Value> args = arguments.tuple();
   if (function.module == "collections") {
     if (function.name == "OrderedDict" && args.size() == 1) {
+      allowance.spend(sequence_items(args[0]).size_bytes());
       return ordered_dict_from_pairs(args[0], arena);
     }
   } else if (function.module == "_codecs") {
     if (function.name == "encode" && args.size() == 2 && args[0].is_string() &&
         args[1].equals("latin1")) {
       const std::string_view text = args[0].text();
+      allowance.spend(text.size());
       return arena.text(latin1_size(text), Value::Kind::bytes,
                         [&](Buffer out) { decode_latin1(text, out); });
     }
@@ -102,6 +112,7 @@ std::optional<Value> interpret_builtin(const Global& function, Value arguments, 
     const Object* list = args.size() == 1 ? args[0].object() : nullptr;
     if ((function.name == "set" || function.name == "frozenset") && list != nullptr &&
         list->form == Object::Form::list) {
+      allowance.spend(list->items.size() * sizeof(Value));
       const Value set =
           arena.object(function.name == "set" ? Object::Form::set : Object::Form::frozenset);
       set.object()->items = list->items;

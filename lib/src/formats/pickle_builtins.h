@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ckpt/value.h"
+#include "formats/allowance.h"
 
 /// The values that pickle has more than one way to spell, brought to one form.
 namespace ckpt::pickle {
@@ -17,6 +18,7 @@ Value integer_from_bytes(std::string_view bytes, Arena& arena);
 Value integer_from_decimal(std::string_view digits, Arena& arena);
 
 /// The value of a call by which an older protocol spells bytes, a set or an OrderedDict.
-std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena);
+std::optional<Value> interpret_builtin(const Global& function, Value arguments, Arena& arena,
+                                       Allowance& allowance);
 
 }  // namespace ckpt::pickle

@@ -39,6 +39,7 @@ class Reader {
       if (op == Op::stop) break;
       execute(op);
     }
+    earn();
     if (free_getattrs_ > 0) globals_.emplace(kGetattr);
     return pop();
   }
@@ -111,7 +112,7 @@ class Reader {
       case Op::inst: return construct_py2(text_global());
       case Op::obj: return construct_py2(std::nullopt);
       case Op::build: return build();
-      case Op::binpersid: return push(dialect_.load_persistent(pop()));
+      case Op::binpersid: earn(); return push(dialect_.load_persistent(pop()));
     }
     const auto code = static_cast<char>(op);
     if (std::string_view("PSVgp").find(code) != std::string_view::npos) {
@@ -122,6 +123,19 @@ class Reader {
 
   [[noreturn]] void damaged(std::string_view cause) const {
     fail(Fault::damaged, "damaged pickle at byte {}: {}", in_.position(), cause);
+  }
+
+  void earn() {
+    dialect_.allowance.earn(in_.position() - start_ - earned_);
+    earned_ = in_.position() - start_;
+  }
+
+  static void add_step(Object& object, Object::Step step) {
+    if (object.steps.size() == limits::kObjectSteps) {
+      fail(Fault::unsupported, "an object is given more than the limit of {} states",
+           limits::kObjectSteps);
+    }
+    object.steps.push_back(step);
   }
 
   static void check_protocol(unsigned protocol) {
@@ -190,8 +204,7 @@ class Reader {
 
   void build() {
     const std::span<Value> state = last(1);
-    fill_object_beneath(state,
-                        [&](Object& object) { object.steps.push_back({.value = state[0]}); });
+    fill_object_beneath(state, [&](Object& object) { add_step(object, {.value = state[0]}); });
   }
 
   /// A call whose result is dropped was made for its effect on its first argument.
@@ -201,7 +214,7 @@ class Reader {
     const Object* call = value.object();
     if (call == nullptr || call->form != Form::call || call->arguments.tuple().empty()) return;
     if (Object* subject = call->arguments.tuple()[0].object()) {
-      subject->steps.push_back({false, value});
+      add_step(*subject, {false, value});
     }
   }
 
@@ -271,6 +284,8 @@ class Reader {
   }
 
   Value global(std::string_view module, std::string_view name) {
+    earn();
+    dialect_.allowance.spend(module.size() + name.size());
     const Value value = arena_.global(module, name);
     // A dotted name reaches through whatever the module has imported, so it must not pass for one
     // of a submodule.
@@ -305,7 +320,8 @@ class Reader {
       --free_getattrs_;
     std::optional<Value> meaning;
     if (const Global* function = callable.global(); function != nullptr && form == Form::call) {
-      meaning = interpret_builtin(*function, arguments, arena_);
+      earn();
+      meaning = interpret_builtin(*function, arguments, arena_, dialect_.allowance);
       if (!meaning) meaning = dialect_.interpret(*function, arguments);
     }
     push(meaning ? *meaning : arena_.object(form, callable, arguments));
@@ -329,6 +345,8 @@ class Reader {
 
   ByteReader& in_;
   std::uint64_t start_;
+  /// The bytes that the allowance has been given for.
+  std::uint64_t earned_ = 0;
   Arena& arena_;
   Dialect& dialect_;
   std::set<std::string>& globals_;

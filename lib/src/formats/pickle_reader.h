@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ckpt/value.h"
+#include "formats/allowance.h"
 #include "formats/byte_reader.h"
 
 namespace ckpt::pickle {
@@ -18,6 +19,9 @@ class Dialect {
   virtual std::optional<Value> defer(Range bytes, Value::Kind kind);
   /// The value that a call stands for, or nothing to keep the call as an opaque object.
   virtual std::optional<Value> interpret(const Global& function, Value arguments);
+
+  /// The reader earns it as it goes.
+  Allowance allowance;
 };
 
 /// Reads one pickle as data, leaving `in` just after it, and adds the names of all classes and

@@ -29,8 +29,10 @@ class PlainDialect final : public TorchDialect {
     const std::span<Value> args = arguments.tuple();
     const StoragePtr* deferred = args.empty() ? nullptr : args[0].storage();
     const std::string name = function.qualified();
-    if (name == "_codecs.encode" && deferred != nullptr && args.size() == 2 &&
-        args[1].equals("latin1")) {
+    const auto kind = deferred != nullptr ? kinds_.find(deferred->get()) : kinds_.end();
+    if (name == "_codecs.encode" && kind != kinds_.end() && kind->second != Kind::bytes &&
+        args.size() == 2 && args[1].equals("latin1")) {
+      allowance.spend((*deferred)->bytes->size());
       return stand_in(latin1_source((*deferred)->bytes), Kind::bytes);
     }
     // Outside `torch.save`, a storage pickles itself as a whole file in the legacy format.
@@ -38,6 +40,7 @@ class PlainDialect final : public TorchDialect {
         (deferred != nullptr || (!args.empty() && args[0].is(Kind::bytes)))) {
       const SourcePtr bytes =
           deferred != nullptr ? (*deferred)->bytes : memory_source(std::string(args[0].text()));
+      allowance.spend(bytes->size());
       const Checkpoint member = read_member(read_torch_legacy, bytes, into_.origin.file, into_);
       if (member.root().storage() == nullptr) {
         fail(Fault::damaged, "a pickled storage holds something else");

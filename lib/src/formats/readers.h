@@ -13,6 +13,8 @@ void read_file(const SourcePtr& file, Checkpoint& into);
 void read_torch_zip(const SourcePtr& file, Checkpoint& into);
 /// Only what `torch.save` writes, so that archives cannot nest without end.
 void read_saved_file(const SourcePtr& file, Checkpoint& into);
+/// What is left of a `torch.save` file. Reading a storage that it lacks is damage.
+void read_cut_zip(const SourcePtr& file, Checkpoint& into);
 void read_torch_legacy(const SourcePtr& file, Checkpoint& into);
 void read_torch_tar(const SourcePtr& file, Checkpoint& into);
 void read_plain_pickle(const SourcePtr& file, Checkpoint& into);

@@ -1,6 +1,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "formats/graph_limits.h"
 #include "formats/hub_folder.h"
 #include "formats/json_file.h"
 #include "formats/readers.h"
@@ -18,17 +19,21 @@ void read_shards(const std::filesystem::path& index, Checkpoint& into) {
     return json["weight_map"].get<ShardOf>();
   });
   std::set<std::string> names;
-  for (const auto& [key, shard] : unseen) names.insert(shard);
+  for (auto& [key, shard] : unseen) names.insert(shard = hub::plain_name(shard));
   for (const std::string& name : names) {
     into.origin.members.push_back(hub::member(parent_of(index), name));
   }
 
   into.root() = into.arena().object(Object::Form::dict);
   std::set<std::string_view> seen;
+  GraphCheck all_shards;
   auto name = names.begin();
   for (const std::filesystem::path& path : into.origin.members) {
     const Checkpoint shard = read_member(read_file, open_file(path), path, into);
     into.borrow_from(shard);
+    if (shard.origin.format != Format::safetensors) {
+      all_shards.add(shard.root(), shard.origin.content.front()->size());
+    }
     into.metadata.insert(shard.metadata.begin(), shard.metadata.end());
     const Object* state = shard.root().object();
     if (state == nullptr) fail(Fault::damaged, "the shard {} is not a state dict", *name);

@@ -33,6 +33,7 @@ Value TorchDialect::load_persistent(Value id) {
   const std::optional<DType> element = element_of(fields[1]);
   const std::string_view key =
       fields[2].is_string() ? fields[2].text() : arena_.text(key_text(fields[2])).text();
+  allowance.spend(key.size() + fields[3].text().size());
   Value& known = storages_[key];
   if (known.storage() == nullptr) {
     const DType unit = element.value_or(DType::uint8);
@@ -44,6 +45,7 @@ Value TorchDialect::load_persistent(Value id) {
   const Storage& storage = **known.storage();
   // Only an empty storage may come again under another class.
   if (storage.bytes->size() == 0 && storage.element != element) {
+    allowance.spend(storage.location.size());
     return arena_.storage(
         std::make_shared<Storage>(Storage{storage.bytes, element, storage.location}));
   }
@@ -53,7 +55,9 @@ Value TorchDialect::load_persistent(Value id) {
 }
 
 Value TorchDialect::window_on(const StoragePtr& whole, std::span<const Value> view) {
-  Value& known = storages_[arena_.text(key_text(at(view, 0))).text()];
+  const std::string key = key_text(at(view, 0));
+  allowance.spend(key.size() + whole->location.size());
+  Value& known = storages_[arena_.text(key).text()];
   if (known.storage() == nullptr) {
     known = arena_.storage(fields::window_on(whole, at(view, 1), at(view, 2)));
     windows_[known.storage()->get()] = {whole, view[1].integer()};
@@ -86,6 +90,7 @@ Value TorchDialect::dense(std::span<const Value> args, bool names_dtype) {
   check_bounds(node.tensor);
   const std::size_t bits_at = names_dtype ? 7 : 6;
   if (Object* bits = args.size() > bits_at ? args[bits_at].object() : nullptr) {
+    allowance.spend(bits->entries.size() * sizeof(Value));
     const auto is_set = [&](std::string_view bit) {
       return bits->find(bit) != nullptr && is_true(*bits->find(bit));
     };
@@ -137,6 +142,7 @@ Value TorchDialect::special(const Global& function, Value arguments, Layout layo
 Value TorchDialect::from_numpy(std::span<const Value> args) {
   const std::optional<Tensor> array = as_numpy_array(at(args, 0));
   if (!array) malformed("no numeric array for its data");
+  allowance.spend(array->nbytes());
   const Tensor owned =
       Tensor::over(memory_source(read_all(values(*array))), array->dtype, array->shape);
   return arena_.tensor({.tensor = cast(owned, dtype_in(at(args, 1)), "a device tensor"),
@@ -149,6 +155,7 @@ Value TorchDialect::wrap(Value inner, const Global& function, Value arguments,
   tensor_in(inner);
   TensorNode node = *inner.tensor();
   if (node.wrappers.size() == kMostWrappers) malformed("too many wrappers");
+  allowance.spend(arguments.tuple().size_bytes());
   const Value rest = arena_.tuple(arguments.tuple());
   for (const std::size_t blank : blanks) rest.tuple()[blank] = Value();
   node.wrappers.push_back({Value(&function), rest});

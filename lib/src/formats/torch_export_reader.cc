@@ -18,7 +18,7 @@ constexpr std::string_view kWeightsFolder = "data/weights/";
 
 Shape integers_in(const Json& list) {
   Shape integers;
-  for (const Json& item : list) integers.push_back(item.at("as_int"));
+  for (const Json& item : list) integers.push_back(integer_in(item.at("as_int")));
   return integers;
 }
 
@@ -29,13 +29,20 @@ class ExportReader {
 
   /// Older releases keep the state dict as a `torch.save` file, and all keep subclasses so.
   Value nested(const std::string& record) {
-    const Checkpoint member = read_member(read_saved_file, take(record), into_.origin.file, into_);
+    if (const auto known = nested_.find(record); known != nested_.end()) return known->second;
+    const SourcePtr file = present(zip_.take_metadata(record), record);
+    const Checkpoint member = read_member(read_saved_file, file, into_.origin.file, into_);
+    members_.add(member.root(), member.origin.content.front()->size());
     into_.borrow_from(member);
-    return member.root();
+    return nested_[record] = member.root();
   }
 
+  /// What the values that were read took to spell.
+  std::uint64_t metadata_bytes() const { return members_.pickle_bytes() + config_bytes_; }
+
   Value state_dict(const std::string& config_record) {
-    const SourcePtr config = take(config_record);
+    const SourcePtr config = present(zip_.take_metadata(config_record), config_record);
+    config_bytes_ += config->size();
     into_.origin.content.push_back(config);
     const Value state = into_.arena().ordered_dict();
     with_json(config, config_record, [&](const Json& json) {
@@ -59,21 +66,26 @@ class ExportReader {
   }
 
  private:
-  SourcePtr take(const std::string& name) {
-    SourcePtr record = zip_.take(name);
+  static SourcePtr present(SourcePtr record, const std::string& name) {
     if (!record) fail(Fault::damaged, "the record {} is missing from the archive", name);
     return record;
   }
 
   Value raw(const std::string& record, const Json& meta) {
-    Tensor tensor{.dtype = exported_dtype(meta.at("dtype")),
+    Tensor tensor{.dtype = exported_dtype(integer_in(meta.at("dtype"))),
                   .shape = integers_in(meta.at("sizes")),
                   .strides = integers_in(meta.at("strides")),
-                  .offset = meta.at("storage_offset").at("as_int")};
+                  .offset = integer_in(meta.at("storage_offset").at("as_int"))};
     StoragePtr& storage = storages_[record];
     if (!storage) {
-      storage = std::make_shared<Storage>(
-          Storage{in_host_order(take(record), tensor.dtype, big_endian_), tensor.dtype});
+      const SourcePtr bytes = present(zip_.take(record), record);
+      // Views of other dtypes may share it, and leave a part of an element at its end.
+      const bool is_typed = bytes->size() % width(tensor.dtype) == 0;
+      if (!is_typed && big_endian_)
+        fail(Fault::damaged, "the record {} ends within a value", record);
+      storage =
+          std::make_shared<Storage>(Storage{in_host_order(bytes, tensor.dtype, big_endian_),
+                                            is_typed ? std::optional(tensor.dtype) : std::nullopt});
       into_.origin.content.push_back(storage->bytes);
     }
     tensor.storage = storage;
@@ -89,32 +101,35 @@ class ExportReader {
   Checkpoint& into_;
   bool big_endian_;
   std::map<std::string, StoragePtr> storages_;
+  std::map<std::string, Value> nested_;
+  GraphCheck members_;
+  std::uint64_t config_bytes_ = 0;
 };
 
 }  // namespace
 
-DType exported_dtype(int number) {
-  static const std::map<int, DType> dtypes{{1, DType::uint8},
-                                           {2, DType::int8},
-                                           {3, DType::int16},
-                                           {4, DType::int32},
-                                           {5, DType::int64},
-                                           {6, DType::float16},
-                                           {7, DType::float32},
-                                           {8, DType::float64},
-                                           {9, DType::complex32},
-                                           {10, DType::complex64},
-                                           {11, DType::complex128},
-                                           {12, DType::boolean},
-                                           {13, DType::bfloat16},
-                                           {28, DType::uint16},
-                                           {29, DType::float8_e4m3fn},
-                                           {30, DType::float8_e5m2},
-                                           {31, DType::float8_e4m3fnuz},
-                                           {32, DType::float8_e5m2fnuz},
-                                           {33, DType::float8_e8m0fnu},
-                                           {34, DType::uint32},
-                                           {35, DType::uint64}};
+DType exported_dtype(std::int64_t number) {
+  static const std::map<std::int64_t, DType> dtypes{{1, DType::uint8},
+                                                    {2, DType::int8},
+                                                    {3, DType::int16},
+                                                    {4, DType::int32},
+                                                    {5, DType::int64},
+                                                    {6, DType::float16},
+                                                    {7, DType::float32},
+                                                    {8, DType::float64},
+                                                    {9, DType::complex32},
+                                                    {10, DType::complex64},
+                                                    {11, DType::complex128},
+                                                    {12, DType::boolean},
+                                                    {13, DType::bfloat16},
+                                                    {28, DType::uint16},
+                                                    {29, DType::float8_e4m3fn},
+                                                    {30, DType::float8_e5m2},
+                                                    {31, DType::float8_e4m3fnuz},
+                                                    {32, DType::float8_e5m2fnuz},
+                                                    {33, DType::float8_e8m0fnu},
+                                                    {34, DType::uint32},
+                                                    {35, DType::uint64}};
   const auto found = dtypes.find(number);
   if (found == dtypes.end()) {
     fail(Fault::unsupported, "a tensor has the unknown dtype number {}", number);
@@ -123,7 +138,10 @@ DType exported_dtype(int number) {
 }
 
 Value read_exported_tensors(zip::Reader& zip, const std::string& config_record, Checkpoint& into) {
-  return ExportReader(zip, into).state_dict(config_record);
+  ExportReader reader(zip, into);
+  Value state = reader.state_dict(config_record);
+  check_graph(state, reader.metadata_bytes());
+  return state;
 }
 
 void read_torch_export(zip::Reader& zip, Checkpoint& into) {
@@ -151,7 +169,8 @@ void read_torch_export(zip::Reader& zip, Checkpoint& into) {
   }
   into.root() = found.size() == 1 ? found.front().value : models;
   into.origin.format = Format::torch_export;
-  check_graph(into.root(), limits::kJsonBytes, [](const Entry& entry) { name_records(entry); });
+  check_graph(into.root(), reader.metadata_bytes());
+  name_records(into.root());
 }
 
 }  // namespace ckpt

@@ -9,7 +9,7 @@
 namespace ckpt {
 
 /// The numbering of torch.export's schema, which is not c10's.
-DType exported_dtype(int number);
+DType exported_dtype(std::int64_t number);
 
 /// The dict of the tensors that a weights or constants config lists.
 Value read_exported_tensors(zip::Reader& zip, const std::string& config_record, Checkpoint& into);

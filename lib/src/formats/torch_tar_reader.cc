@@ -51,7 +51,7 @@ class TarReader final : public pickle::Dialect {
   Value load_persistent(Value id) override {
     // A class comes with its source text.
     if (!id.tuple().empty()) return id.tuple().front();
-    const auto found = objects_.find(key_text(id));
+    const auto found = objects_.find(key_of(id));
     if (found == objects_.end()) {
       fail(Fault::damaged, "the tensor or storage {} is missing from the tar", key_text(id));
     }
@@ -67,6 +67,12 @@ class TarReader final : public pickle::Dialect {
            name);
     }
     return {*file_, members_[name], name};
+  }
+
+  std::string key_of(Value id) {
+    std::string key = key_text(id);
+    allowance.spend(key.size());
+    return key;
   }
 
   Value next_pickle(ByteReader& in) {
@@ -92,8 +98,9 @@ class TarReader final : public pickle::Dialect {
     }
     for_each_child(next_pickle(in), [&](Value, const Value& view) {
       const std::span<Value> row = view.tuple();
-      objects_[key_text(at(row, 0))] =
-          into_.arena().storage(window_on(storage_named(at(row, 1)), at(row, 2), at(row, 3)));
+      const StoragePtr whole = storage_named(at(row, 1));
+      allowance.spend(whole->location.size());
+      objects_[key_of(row[0])] = into_.arena().storage(window_on(whole, at(row, 2), at(row, 3)));
     });
   }
 

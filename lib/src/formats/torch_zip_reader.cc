@@ -1,5 +1,7 @@
 #include "formats/torch_zip_reader.h"
 
+#include <unordered_set>
+
 #include "ckpt/limits.h"
 #include "core/fail.h"
 #include "formats/graph_limits.h"
@@ -14,14 +16,19 @@ namespace {
 
 class ZipDialect final : public TorchDialect {
  public:
-  ZipDialect(Arena& arena, zip::Reader& zip, bool big_endian)
-      : TorchDialect(arena), zip_(zip), big_endian_(big_endian) {}
+  ZipDialect(Arena& arena, zip::Reader& zip, const StandIn& stand_in)
+      : TorchDialect(arena), zip_(zip), stand_in_(stand_in), big_endian_(is_big_endian(zip)) {}
 
  private:
   SourcePtr locate(std::string_view key, std::uint64_t size, DType element) override {
     const std::string name = std::string("data/").append(key);
     SourcePtr record = zip_.take(name);
-    if (!record) fail(Fault::damaged, "the record {} of a storage is missing from the zip", name);
+    if (!record && stand_in_) return stand_in_(name, size);
+    // An exception in `torch.save`, such as Ctrl-C, leaves a sound zip of what it had written.
+    if (!record) {
+      zip::fail_salvageable(
+          fmt::format("the record {} of a storage is missing from the zip", name));
+    }
     if (record->size() != size) {
       fail(Fault::damaged, "the record {} has {} bytes, but its storage needs {}", name,
            record->size(), size);
@@ -30,6 +37,7 @@ class ZipDialect final : public TorchDialect {
   }
 
   zip::Reader& zip_;
+  const StandIn& stand_in_;
   bool big_endian_;
 };
 
@@ -58,10 +66,23 @@ void name_records(const Source& source, std::string_view path) {
   for (const SourcePtr& input : source.inputs()) name_records(*input, path);
 }
 
-void name_records(const Entry& entry) {
-  const std::string_view path = entry.path.empty() ? std::string_view(".") : entry.path;
-  if (!entry.node()->special) return name_records(*entry.node()->tensor.storage->bytes, path);
-  for (const Tensor& part : parts(*entry.node())) name_records(*part.storage->bytes, path);
+void name_records(Value& root) {
+  std::unordered_set<const void*> entered;
+  walk(root, [&](const Entry& entry) {
+    const TensorNode* node = entry.node();
+    if (node == nullptr) {
+      const bool is_new =
+          entry.slot->is_compound() && entered.insert(entry.slot->identity()).second;
+      return is_new ? Walk::enter : Walk::skip;
+    }
+    const std::string_view path = entry.path.empty() ? std::string_view(".") : entry.path;
+    if (node->special) {
+      for (const Tensor& part : parts(*node)) name_records(*part.storage->bytes, path);
+    } else {
+      name_records(*node->tensor.storage->bytes, path);
+    }
+    return Walk::skip;
+  });
 }
 
 void read_torch_zip(const SourcePtr& file, Checkpoint& into) {
@@ -82,8 +103,8 @@ void read_saved_file(const SourcePtr& file, Checkpoint& into) {
   read_data_pickle(zip, into);
 }
 
-void read_data_pickle(zip::Reader& zip, Checkpoint& into) {
-  const SourcePtr pickle = zip.take("data.pkl");
+void read_pickle_record(zip::Reader& zip, Checkpoint& into, const StandIn& stand_in) {
+  const SourcePtr pickle = zip.take_metadata("data.pkl");
   if (!pickle) {
     fail(Fault::damaged,
          "not a checkpoint: a zip with no data.pkl in its top folder (does it need unpacking?)");
@@ -95,19 +116,25 @@ void read_data_pickle(zip::Reader& zip, Checkpoint& into) {
   // Checking first gives the real cause, and not whatever a flipped bit does to the parse.
   Pass({{pickle}}).run({.threads = 1}, Pass::drain);
 
-  ZipDialect dialect(into.arena(), zip, is_big_endian(zip));
+  ZipDialect dialect(into.arena(), zip, stand_in);
   ByteReader in(*pickle, {0, pickle->size()}, "data.pkl");
   into.root() = pickle::read(in, into.arena(), dialect, into.origin.globals);
   Origin& origin = into.origin;
   origin.content = {pickle};
   origin.content.insert(origin.content.end(), dialect.storage_bytes().begin(),
                         dialect.storage_bytes().end());
+}
+
+void read_data_pickle(zip::Reader& zip, Checkpoint& into, const StandIn& stand_in) {
+  read_pickle_record(zip, into, stand_in);
+  const std::uint64_t pickle_bytes = into.origin.content.front()->size();
+  check_graph(into.root(), pickle_bytes);
   const Object* top = into.root().object();
   if (top != nullptr && top->class_name().starts_with("__torch__.")) {
-    check_graph(into.root(), pickle->size());
     reduce_script_to_state_dict(zip, into);
+    check_graph(into.root(), pickle_bytes);
   }
-  check_graph(into.root(), pickle->size(), [](const Entry& entry) { name_records(entry); });
+  name_records(into.root());
 }
 
 }  // namespace ckpt

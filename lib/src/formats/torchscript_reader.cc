@@ -3,6 +3,7 @@
 
 #include "ckpt/limits.h"
 #include "core/fail.h"
+#include "formats/allowance.h"
 #include "formats/torch_zip_reader.h"
 
 namespace ckpt {
@@ -25,12 +26,16 @@ std::vector<std::string> names_in(std::string_view body, std::string_view variab
 /// text, for those two lists.
 class StateCollector {
  public:
-  StateCollector(zip::Reader& zip, Arena& arena)
-      : zip_(zip), arena_(arena), state_(arena.ordered_dict()) {}
+  StateCollector(zip::Reader& zip, Arena& arena, std::uint64_t pickle_bytes)
+      : zip_(zip), arena_(arena), state_(arena.ordered_dict()) {
+    // A module may well be shared by every layer.
+    allowance_.earn(pickle_bytes + limits::kCopiedBytes * 2);
+  }
 
   Value state() const { return state_; }
 
   void collect(const Object& module, const std::string& path, std::size_t depth) {
+    allowance_.spend(path.size() + module.steps.size());
     const Global* type = module.callable.global();
     const std::vector<std::string>* saved = type != nullptr ? saved_attributes(*type) : nullptr;
     Object* attributes = module.state().object();
@@ -40,10 +45,8 @@ class StateCollector {
                            module.state().is(Value::Kind::tuple);
     if (is_packed && depth > 0) return add_packed(module.state(), path);
     if (saved == nullptr) return;
-    path_bytes_ += path.size();
-    if (depth > limits::kNesting || ++modules_ > limits::kRepeatedValues / 4 ||
-        path_bytes_ > limits::kRepeatedPathBytes) {
-      fail(Fault::unsupported, "its modules nest or repeat past the limit");
+    if (depth > limits::kNesting) {
+      fail(Fault::unsupported, "its modules are nested more than {} deep", limits::kNesting);
     }
     if (attributes == nullptr && !saved->empty()) {
       fail(Fault::unsupported, "the module {} restores its weights by running its own code",
@@ -52,11 +55,13 @@ class StateCollector {
     if (attributes == nullptr) return;
     std::map<std::string_view, Value> tensors;
     for (const Object::Entry& entry : attributes->entries) {
+      allowance_.spend(sizeof entry + key_text(entry.key).size());
       if (entry.key.is_string() && entry.value.tensor() != nullptr) {
         tensors[entry.key.text()] = entry.value;
       }
     }
     for (const std::string& name : *saved) {
+      allowance_.spend(sizeof(Value) + path.size() + name.size());
       if (const auto found = tensors.find(name); found != tensors.end()) {
         state_.object()->add(arena_, join_path(path, name), found->second);
       }
@@ -71,7 +76,9 @@ class StateCollector {
  private:
   void add_packed(Value state, const std::string& path) {
     std::size_t count = 0;
-    for_each_data_slot(state, [&](const Value& slot) {
+    for_each_slot(state, [&](const Value& slot) {
+      allowance_.spend(sizeof slot + path.size());
+      if (slot.tensor() == nullptr && slot.storage() == nullptr) return;
       state_.object()->add(arena_, join_path(path, std::to_string(count++)), slot);
     });
   }
@@ -94,7 +101,7 @@ class StateCollector {
   void read_classes(std::string_view module, Classes& classes) {
     std::string name(module);
     std::ranges::replace(name, '.', '/');
-    const SourcePtr record = zip_.take("code/" + name + ".py");
+    const SourcePtr record = zip_.take_metadata("code/" + name + ".py");
     if (!record) fail(Fault::damaged, "the record code/{}.py is missing from the archive", name);
     if (record->size() > limits::kJsonBytes) {
       fail(Fault::unsupported, "the code of {} is past the size limit", module);
@@ -117,14 +124,13 @@ class StateCollector {
   Arena& arena_;
   Value state_;
   std::map<std::string_view, Classes> files_;
-  std::uint64_t modules_ = 0;
-  std::uint64_t path_bytes_ = 0;
+  Allowance allowance_;
 };
 
 }  // namespace
 
 void reduce_script_to_state_dict(zip::Reader& zip, Checkpoint& into) {
-  StateCollector collector(zip, into.arena());
+  StateCollector collector(zip, into.arena(), into.origin.content.front()->size());
   if (const Object* module = into.root().object()) collector.collect(*module, "", 0);
   into.root() = collector.state();
   if (into.root().object()->entries.empty() && zip.contains("constants/0")) {

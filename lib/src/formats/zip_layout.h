@@ -8,6 +8,8 @@ namespace ckpt::zip {
 constexpr std::uint16_t kStored = 0;
 constexpr std::uint16_t kDeflated = 8;
 constexpr std::uint16_t kEncryptedFlag = 0x0001;
+/// The CRC and the sizes follow the payload.
+constexpr std::uint16_t kDescriptorFlag = 0x0008;
 constexpr std::uint16_t kUtf8Flag = 0x0800;
 constexpr std::uint16_t kZip64Tag = 0x0001;
 constexpr std::uint16_t kZip64Version = 45;
@@ -33,6 +35,13 @@ struct [[gnu::packed]] LocalHeader {
   static constexpr std::uint32_t kSignature = 0x04034B50;
   std::uint32_t signature = kSignature;
   RecordFields record;
+};
+
+/// The packed size and the size follow, in 64 bits each if the local header has a zip64 field.
+struct [[gnu::packed]] DataDescriptor {
+  static constexpr std::uint32_t kSignature = 0x08074B50;
+  std::uint32_t signature = kSignature;
+  std::uint32_t crc = 0;
 };
 
 struct [[gnu::packed]] CentralHeader {

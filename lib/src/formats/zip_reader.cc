@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ckpt/limits.h"
+#include "ckpt/text.h"
 #include "core/fail.h"
 #include "formats/byte_reader.h"
 #include "formats/zip_layout.h"
@@ -40,7 +42,7 @@ T peek_at(const Source& file, std::uint64_t offset) {
 }
 
 [[noreturn]] void fail_directory(std::string_view cause) {
-  fail(Fault::damaged, "damaged zip directory: {}", cause);
+  fail_salvageable(fmt::format("damaged zip directory: {}", cause));
 }
 
 std::uint64_t find_end_record(const Source& file) {
@@ -51,10 +53,10 @@ std::uint64_t find_end_record(const Source& file) {
     const std::size_t found = tail.rfind("PK\5\6", tail.size() - sizeof(End));
     if (found != std::string::npos) return start + found;
   }
-  fail(Fault::damaged,
-       "cut short: the zip ends after {} bytes, before its central directory (an unfinished "
-       "download or save?)",
-       file.size());
+  fail_salvageable(
+      fmt::format("cut short: the zip ends after {} bytes, before its central directory (an "
+                  "unfinished download or save?)",
+                  file.size()));
 }
 
 End64 read_end(const Source& file) {
@@ -80,22 +82,8 @@ End64 read_end(const Source& file) {
       wide.records > wide.directory_size / sizeof(CentralHeader)) {
     fail_directory("it does not fit in the file, which may be cut short");
   }
+  if (wide.records == 0) fail_directory("it lists nothing");
   return wide;
-}
-
-void apply_zip64(std::string_view extra, Entry& entry) {
-  while (extra.size() >= sizeof(ExtraHeader)) {
-    const auto header = load<ExtraHeader>(extra.data());
-    std::string_view data = extra.substr(sizeof header, header.size);
-    extra.remove_prefix(sizeof header + data.size());
-    if (header.tag != kZip64Tag) continue;
-    for (std::uint64_t* field : {&entry.size, &entry.packed_size, &entry.header_offset}) {
-      if (*field != kOverflow) continue;
-      if (data.size() < sizeof *field) fail_directory("a zip64 field is too short");
-      *field = load<std::uint64_t>(data.data());
-      data.remove_prefix(sizeof *field);
-    }
-  }
 }
 
 Entry read_entry(ByteReader& in, Archive& archive) {
@@ -108,7 +96,8 @@ Entry read_entry(ByteReader& in, Archive& archive) {
               .size = fields.size,
               .crc = fields.crc,
               .deflated = fields.method == kDeflated};
-  apply_zip64(in.take(fields.extra_size), entry);
+  const auto wide = zip64_field(in.take(fields.extra_size));
+  if (wide && !widen(*wide, entry)) fail_directory("a zip64 field is too short");
   in.skip(header.comment_size);
 
   if ((fields.flags & kEncryptedFlag) != 0) {
@@ -119,17 +108,47 @@ Entry read_entry(ByteReader& in, Archive& archive) {
          "the zip record {} uses compression method {}; only stored and deflated records are read",
          entry.name, +fields.method);
   }
-  constexpr std::uint64_t kBestDeflateRatio = 1032;
   const std::uint64_t room = archive.directory_offset;
   if (entry.header_offset > room || entry.packed_size > room - entry.header_offset ||
-      (entry.deflated ? entry.size / kBestDeflateRatio > entry.packed_size
-                      : entry.size != entry.packed_size)) {
+      !has_possible_size(entry)) {
     fail_directory(fmt::format("the record {} has an impossible size or offset", entry.name));
   }
   return entry;
 }
 
 }  // namespace
+
+std::optional<std::string_view> zip64_field(std::string_view extra) {
+  while (extra.size() >= sizeof(ExtraHeader)) {
+    const auto header = load<ExtraHeader>(extra.data());
+    const std::string_view data = extra.substr(sizeof header, header.size);
+    if (header.tag == kZip64Tag) return data;
+    extra.remove_prefix(sizeof header + data.size());
+  }
+  return std::nullopt;
+}
+
+bool widen(std::string_view zip64, Entry& entry) {
+  for (std::uint64_t* field : {&entry.size, &entry.packed_size, &entry.header_offset}) {
+    if (*field != kOverflow) continue;
+    if (zip64.size() < sizeof *field) return false;
+    *field = load<std::uint64_t>(zip64.data());
+    zip64.remove_prefix(sizeof *field);
+  }
+  return true;
+}
+
+bool has_possible_size(const Entry& entry) {
+  constexpr std::uint64_t kBestDeflateRatio = 1032;
+  return entry.deflated ? entry.size / kBestDeflateRatio <= entry.packed_size
+                        : entry.size == entry.packed_size;
+}
+
+void fail_salvageable(const std::string& message) {
+  throw Error(
+      Fault::damaged, message,
+      {"if torch.save wrote it, ckpt-convert --salvage recovers the tensors that are whole"});
+}
 
 Record::Record(std::shared_ptr<Archive> archive, const Entry& entry)
     : Source(entry.size),
@@ -192,22 +211,34 @@ Reader::Reader(SourcePtr file, std::string name)
                 "the zip directory");
   archive_->entries.reserve(end.records);
   index_.reserve(end.records);
-  std::string_view root;
   std::uint64_t packed = 0;
   while (archive_->entries.size() < end.records) {
-    const Entry& entry = archive_->entries.emplace_back(read_entry(in, *archive_));
-    archive_->has_crc |= entry.crc != 0;
-    packed += entry.packed_size;
+    add(read_entry(in, *archive_));
+    packed += archive_->entries.back().packed_size;
     if (packed > end.directory_offset) fail_directory("its records overlap");
-    // macOS adds this folder when it zips, and PyTorch then refuses the file.
-    if (entry.name.starts_with("__MACOSX/")) continue;
-    if (index_.empty()) root = entry.name.substr(0, entry.name.find('/') + 1);
-    if (entry.name.starts_with(root) &&
-        !index_.emplace(entry.name.substr(root.size()), archive_->entries.size() - 1).second) {
-      fail_directory(fmt::format("two records are named {}", entry.name));
-    }
   }
-  taken_.resize(end.records);
+}
+
+Reader::Reader(SourcePtr file, std::string name, const std::vector<Entry>& entries)
+    : archive_(std::make_shared<Archive>(std::move(file), std::move(name))) {
+  archive_->directory_offset = archive_->file->size();
+  for (Entry entry : entries) {
+    entry.name = archive_->keep(entry.name);
+    add(entry);
+  }
+}
+
+void Reader::add(const Entry& entry) {
+  archive_->entries.push_back(entry);
+  archive_->has_crc |= entry.crc != 0;
+  taken_.push_back(false);
+  // macOS adds this folder when it zips, and PyTorch then refuses the file.
+  if (entry.name.starts_with("__MACOSX/")) return;
+  if (index_.empty()) root_ = entry.name.substr(0, entry.name.find('/') + 1);
+  if (entry.name.starts_with(root_) &&
+      !index_.emplace(entry.name.substr(root_.size()), archive_->entries.size() - 1).second) {
+    fail(Fault::damaged, "damaged zip directory: two records are named {}", entry.name);
+  }
 }
 
 bool Reader::has_crc() const { return archive_->has_crc; }
@@ -224,6 +255,20 @@ std::shared_ptr<Record> Reader::take(std::string_view name) {
   if (found == index_.end()) return nullptr;
   taken_[found->second] = true;
   return std::make_shared<Record>(archive_, archive_->entries[found->second]);
+}
+
+std::shared_ptr<Record> Reader::take_metadata(std::string_view name) {
+  std::shared_ptr<Record> record = take(name);
+  if (!record) return nullptr;
+  metadata_bytes_ += record->size();
+  packed_metadata_bytes_ += record->entry().packed_size;
+  if (metadata_bytes_ > packed_metadata_bytes_ * limits::kInflationRatio + limits::kInflatedBytes) {
+    throw Error(Fault::unsupported,
+                fmt::format("the record {} inflates from {} to {}, which is past the limit", name,
+                            human_bytes(record->entry().packed_size), human_bytes(record->size())),
+                {"if you trust the file, zip it again without compression"});
+  }
+  return record;
 }
 
 std::vector<SourcePtr> Reader::take_rest() {
