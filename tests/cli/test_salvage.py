@@ -21,7 +21,7 @@ def weights():
         "embed": tied,
         "empty": torch.ones(0),
         "bias": torch.randn(5).bfloat16(),
-        "zeros": torch.zeros(40),
+        "zeros": torch.tensor([1.0] + [0.0] * 39),
         "head": tied.t()[1:],
         "count": torch.tensor(7),
         "last": torch.randn(30),

@@ -21,25 +21,27 @@ std::string big_integer_text(std::string_view little_endian) {
   if (little_endian.size() > kLongestSpelled) {
     return fmt::format("<an integer of {} bytes>", little_endian.size());
   }
-  std::vector<std::uint8_t> size(little_endian.rbegin(), little_endian.rend());
-  const bool negative = size.front() >= 0x80;
+  const bool negative = (little_endian.back() & 0x80) != 0;
+  std::vector<std::uint32_t> limbs(little_endian.size() / 4 + 1, negative ? UINT32_MAX : 0);
+  std::memcpy(limbs.data(), little_endian.data(), little_endian.size());
   if (negative) {
-    unsigned carry = 1;
-    for (auto byte = size.rbegin(); byte != size.rend(); ++byte, carry >>= 8) {
-      carry += *byte ^ 0xFFU;
-      *byte = static_cast<std::uint8_t>(carry);
+    bool carries = true;
+    for (std::uint32_t& limb : limbs) {
+      limb = ~limb + (carries ? 1 : 0);
+      carries &= limb == 0;
     }
   }
   std::string digits;
-  while (std::ranges::any_of(size, [](std::uint8_t byte) { return byte != 0; })) {
-    constexpr std::uint64_t kSixteenDigits = 10'000'000'000'000'000;
+  while (!limbs.empty()) {
+    constexpr std::uint64_t kNineDigits = 1'000'000'000;
     std::uint64_t remainder = 0;
-    for (std::uint8_t& byte : size) {
-      remainder = remainder << 8 | byte;
-      byte = static_cast<std::uint8_t>(remainder / kSixteenDigits);
-      remainder %= kSixteenDigits;
+    for (auto limb = limbs.rbegin(); limb != limbs.rend(); ++limb) {
+      remainder = remainder << 32 | *limb;
+      *limb = static_cast<std::uint32_t>(remainder / kNineDigits);
+      remainder %= kNineDigits;
     }
-    digits.insert(0, fmt::format("{:016}", remainder));
+    digits.insert(0, fmt::format("{:09}", remainder));
+    if (limbs.back() == 0) limbs.pop_back();
   }
   return digits.replace(0, digits.find_first_not_of('0'), negative ? "-" : "");
 }

@@ -133,7 +133,7 @@ class DistributedReader {
     // Only parts that overlap can add up to more than their file.
     const std::uint64_t fresh = std::min(unread, end - begin);
     unread -= fresh;
-    allowance_.spend(end - begin - fresh);
+    allowance_.spend((end - begin - fresh) * limits::kCopiesPerByte);
     Checkpoint member = read_member(read_saved_file, slice_source(file, {begin, end}),
                                     directory_ / file_name, into_);
     members_.add(member.root(), member.origin.content.front()->size());

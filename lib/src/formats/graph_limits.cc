@@ -5,19 +5,37 @@
 
 #include "ckpt/limits.h"
 #include "ckpt/text.h"
+#include "core/numpy.h"
 #include "formats/allowance.h"
 
 namespace ckpt {
 namespace {
 
 /// Passing over a value in a search takes about this share of the time of visiting it.
-constexpr double kGlance = 1.0 / 32;
+constexpr double kGlance = 1.0 / 16;
 
 /// Null if it has no storage of its own.
 const Tensor* stored_tensor(Value value) {
   const TensorNode* node = value.tensor();
   if (node == nullptr || (node->special && !node->special->stored)) return nullptr;
   return node->special ? &*node->special->stored : &node->tensor;
+}
+
+std::size_t field_count(const Object* object) {
+  if (object == nullptr) return 0;
+  const Object* attributes = object->state().object();
+  return object->arguments.tuple().size() +
+         (attributes != nullptr ? attributes->entries.size() : 0);
+}
+
+std::uint64_t data_size(Value value) {
+  if (value.is_string() || value.is(Value::Kind::bytes) || value.is(Value::Kind::big_integer)) {
+    return value.text().size();
+  }
+  if (value.storage() != nullptr) return (*value.storage())->bytes->size();
+  if (const auto array = numpy_array(value)) return array->bytes.size();
+  const Tensor* tensor = stored_tensor(value);
+  return tensor != nullptr ? tensor->nbytes() : 0;
 }
 
 /// Tied tensors are read, and may be written, once under each name.
@@ -27,12 +45,13 @@ void check_views(Value& root, double viewed_bytes) {
   double stored_bytes = 0;
   for_each_data_slot(root, [&](const Value& slot) {
     const Tensor* tensor = stored_tensor(slot);
-    if (tensor != nullptr && seen.insert(tensor->storage.get()).second) {
-      stored_bytes += static_cast<double>(tensor->storage->bytes->size());
+    const StoragePtr* storage = tensor != nullptr ? &tensor->storage : slot.storage();
+    if (storage != nullptr && seen.insert(storage->get()).second) {
+      stored_bytes += static_cast<double>((*storage)->bytes->size());
     }
   });
   if (viewed_bytes > stored_bytes * limits::kViewsPerByte + limits::kExpandedBytes) {
-    fail(Fault::unsupported, "its tensors repeat their storages past the limit of {} times and {}",
+    fail(Fault::unsupported, "its values repeat their storages past the limit of {} times and {}",
          limits::kViewsPerByte, human_bytes(limits::kExpandedBytes));
   }
 }
@@ -50,7 +69,14 @@ void GraphCheck::add(Value& root, std::uint64_t pickle_bytes) {
 
 void GraphCheck::check_data(Value& root) {
   double viewed_bytes = 0;
-  for_each_data_slot(root, [&](const Value& slot) {
+  std::unordered_set<const Object*> large;
+  for_each_slot(root, [&](const Value& slot) {
+    // Objects that share their arguments or their state are still compared and converted apart.
+    constexpr std::size_t kFewFields = 64;
+    const std::size_t fields = field_count(slot.object());
+    if (fields > kFewFields && large.insert(slot.object()).second) {
+      charge(static_cast<double>(fields));
+    }
     charge_parts(slot, 0);
     const Tensor* tensor = stored_tensor(slot);
     if (tensor == nullptr) return;
@@ -98,7 +124,7 @@ void GraphCheck::charge_lookups(const Object& object, double path_size) {
 void GraphCheck::charge_parts(Value tensor, double path_size) {
   if (tensor.tensor() == nullptr || !tensor.tensor()->special) return;
   double values = 0;
-  for_each_slot(tensor, [&](const Value& slot) { values += slot.is_compound() ? 0.5 : kGlance; });
+  for_each_slot(tensor, [&](const Value& slot) { values += slot.is_compound() ? 1 : 2 * kGlance; });
   charge(values, path_size);
 }
 
@@ -108,10 +134,14 @@ void GraphCheck::enter(Value value, double path_size, std::size_t depth) {
   charge(1, path_size);
   if (const Object* object = value.object()) charge_lookups(*object, path_size);
   charge_parts(value, path_size);
-  if (const Tensor* tensor = stored_tensor(value)) {
-    total_.data_bytes += static_cast<double>(tensor->nbytes());
+  total_.data_bytes += static_cast<double>(data_size(value));
+  if (!is_container(value) || value.identity() == nullptr) {
+    // The members of a set, and an object's arguments, are compared at each of its paths.
+    const Object* object = value.object();
+    if (object == nullptr) return;
+    return charge(static_cast<double>(object->items.size() + object->arguments.tuple().size()),
+                  path_size);
   }
-  if (!is_container(value) || value.identity() == nullptr) return;
 
   const auto [found, is_new] = containers_.try_emplace(value.identity());
   Container& container = found->second;
@@ -136,8 +166,11 @@ void GraphCheck::enter(Value value, double path_size, std::size_t depth) {
   for_each_child(value, [&](Value key, const Value& child) {
     const auto size =
         static_cast<double>(key.is_string() ? key.text().size() : key_text(key).size());
-    // Any other key has to be put into words.
-    if (!key.is_string() && !key.is(Value::Kind::integer)) charge(size / 2, path_size);
+    // Any other key has to be put into words, and a long integer takes quadratic time.
+    constexpr double kBytesPerValue = 32;
+    if (!key.is_string() && size > 2 * kBytesPerValue) {
+      charge(size / kBytesPerValue * size / kBytesPerValue, path_size);
+    }
     enter(child, path_size + 1 + size, depth + 1);
   });
   const double values = total_.values - before.values;

@@ -61,7 +61,11 @@ class HeaderReader final : public Json::json_sax_t {
     Described& tensor = tensors.back();
     if (field_ == "data_offsets" && tensor.offsets.size() < 2) {
       tensor.offsets.push_back(number);
-    } else if (field_ == "shape" && tensor.shape.size() < limits::kDimensions) {
+    } else if (field_ == "shape") {
+      if (tensor.shape.size() == limits::kDimensions) {
+        fail(Fault::unsupported, "the tensor {} has too many dimensions; the limit is {}",
+             tensor.key.text(), limits::kDimensions);
+      }
       tensor.shape.push_back(static_cast<std::int64_t>(number));
     } else {
       return other_value();
