@@ -3,7 +3,9 @@ find_package(ZLIB REQUIRED)
 
 # Only the tools go to bin/.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_compile_options(-O1)
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  add_compile_options(-O1)
+endif()
 
 add_library(ckpt-test-main STATIC unit/main.cc)
 target_include_directories(ckpt-test-main PUBLIC unit ${PROJECT_SOURCE_DIR}/lib/src)

@@ -24,7 +24,7 @@ def take_turn(fuzzer, folder, target, seconds):
     arguments += ["-print_final_stats=1", f"-artifact_prefix={folder}/findings/{target}-"]
     log, before = folder / f"{target}.log", os.times()
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch, log.open("w") as output:
-        environment = os.environ | {"TMPDIR": scratch}
+        environment = os.environ | {"TMPDIR": scratch, "UBSAN_OPTIONS": "print_stacktrace=1"}
         done = subprocess.run([*arguments, folder / target], stderr=output, env=environment)
     executions = re.search(rb"number_of_executed_units: (\d+)", log.read_bytes())
     spent = sum(os.times()[2:4]) - sum(before[2:4])

@@ -209,8 +209,10 @@ Reader::Reader(SourcePtr file, std::string name)
   archive_->directory_offset = end.directory_offset;
   ByteReader in(*archive_->file, {end.directory_offset, end.directory_offset + end.directory_size},
                 "the zip directory");
-  archive_->entries.reserve(end.records);
-  index_.reserve(end.records);
+  // Only the file's size bounds the count, and a file can be sparse or compressed.
+  const std::size_t likely = std::min<std::uint64_t>(end.records, 1 << 20);
+  archive_->entries.reserve(likely);
+  index_.reserve(likely);
   std::uint64_t packed = 0;
   while (archive_->entries.size() < end.records) {
     add(read_entry(in, *archive_));
