@@ -40,8 +40,28 @@ def test_a_long_chain_of_views_is_read():
     assert len(torch.load("b.pt")) == MANY
 
 
+def test_plain_forms_of_values_that_multiply():
+    key = hostile.doubled(b"N")
+    Path("a.pt").write_bytes(hostile.saved(b"(" + key + hostile.tensor([], []) + b"d"))
+    run("convert", "a.pt", "--weights-only", "-o", "b.pt", preexec_fn=cap_memory)
+    assert len(records("ls", "b.pt")) == 1
+
+    # The object that is dropped meets the chain from its inner end, and so finds it shallow.
+    link = b"h\x01)\x81(" + hostile.text(b"a") + b"h\x00dbq\x00"
+    chain = b"(cm\nC\n(cargparse\nNamespace\nq\x01)q\x00" + link * MANY + b"tRh\x00l"
+    Path("a.pt").write_bytes(hostile.saved(chain))
+    assert "too deep" in run("convert", "a.pt", "--weights-only", "-o", "c.pt", status=2).stderr
+
+
+def test_a_tree_of_one_endless_key():
+    torch.save({"a." * MANY: torch.ones(1)}, "a.pt")
+    assert "--depth" in run("ls", "--tree", "a.pt", status=2, preexec_fn=cap_memory).stderr
+
+
 def test_long_integers_are_spelled_as_python_does():
     values = {str(i): (-7) ** (i * 3) * 10**i for i in range(6, 32)}
     for protocol in (1, 2):
         Path("a.pkl").write_bytes(pickle.dumps(values, protocol))
-        assert [row[-1] for row in records("ls", "--all", "a.pkl")] == list(map(str, values.values()))
+        assert [row[-1] for row in records("ls", "--all", "a.pkl")] == list(
+            map(str, values.values())
+        )

@@ -63,7 +63,10 @@ def main():
 
     for target in targets:
         verdict = f"a finding: see {folder / target}.log" if target in failed else "ok"
-        print("{:12} {executions:>12,} runs {seconds:5.0f} s ".format(target, **totals[target]), verdict)
+        print(
+            "{:12} {executions:>12,} runs {seconds:5.0f} s ".format(target, **totals[target]),
+            verdict,
+        )
     raise SystemExit(1 if failed else 0)
 
 
