@@ -140,7 +140,8 @@ BYTE_ARRAY = (
     b"cnumpy\n_frombuffer\n(B" + struct.pack("<I", MANY) + bytes(MANY)
     + b"cnumpy\ndtype\n" + text(b"u1") + b"\x85R(NNtb" + numbers([MANY]) + b"NtR"
 )  # fmt: skip
-META = b"torch._utils\n_rebuild_meta_tensor_no_storage"
+WIDE_INTEGER = b"\x8b\x00\x02\x00\x00" + b"\x55" * 512
+UTILS = b"torch._utils\n_rebuild_"
 MODULE_CODE = {"code/__torch__.py": "class M(Module):\n"}
 
 CASES = {
@@ -189,8 +190,12 @@ CASES = {
     "doubled tuples": (lambda: saved(doubled(b"N")), MULTIPLY),
     "doubled tuples, plain": (lambda: plain(doubled(b"N")), MULTIPLY),
     "doubled tuples, legacy": (
-        lambda: (CORPUS / "legacy.pt").read_bytes()[:21] + plain(b"}")
-        + plain(doubled(b"N")) + plain(b"]"),
+        lambda: (
+            (CORPUS / "legacy.pt").read_bytes()[:21]
+            + plain(b"}")
+            + plain(doubled(b"N"))
+            + plain(b"]")
+        ),
         MULTIPLY,
     ),
     "doubled tuples, tar": (lambda: tar_with_views(b"]", doubled(b"N")), MULTIPLY),
@@ -198,14 +203,19 @@ CASES = {
     "a list of itself": (lambda: saved(repeated(b"]q\x00(" + b"h\x00" * MANY + b"e")), MULTIPLY),
     "long keys": (lambda: saved(b"}" + LONG + NONES + b"ls"), MULTIPLY),
     "keys that are not text": (
-        lambda: saved(b"(\x8b\x00\x02\x00\x00" + b"\x55" * 512 + b"q\x00N" + b"h\x00N" * MANY + b"d"),
+        lambda: saved(b"(" + WIDE_INTEGER + b"q\x00N" + b"h\x00N" * MANY + b"d"),
         MULTIPLY,
     ),
     "attributes": (lambda: saved(repeated(b"cm\nC\n)R" + PAIRS + b"b")), MULTIPLY),
     "a set many times": (lambda: saved(repeated(b"\x8f" + NONES + b"\x90")), MULTIPLY),
-    "shared arguments": (lambda: saved(b"\x8f(" + calls(b"m\nC", NONES + b"t") + b"\x90"), MULTIPLY),
+    "shared arguments": (
+        lambda: saved(b"\x8f(" + calls(b"m\nC", NONES + b"t") + b"\x90"),
+        MULTIPLY,
+    ),
     "parts of a special tensor": (
-        lambda: saved(calls(META, b"(ctorch\nuint8\n))" + NONES + b"lt")),
+        lambda: saved(
+            calls(UTILS + b"meta_tensor_no_storage", b"(ctorch\nuint8\n))" + NONES + b"lt")
+        ),
         MULTIPLY,
     ),
     "copied bytes": (
@@ -222,16 +232,19 @@ CASES = {
         MULTIPLY,
     ),
     "copied arguments": (
-        lambda: saved(calls(b"torch._utils\n_rebuild_parameter", b"(" + tensor([], []) + b"N" * MANY + b"t")),
+        lambda: saved(calls(UTILS + b"parameter", b"(" + tensor([], []) + b"N" * MANY + b"t")),
         MULTIPLY,
     ),
     "copied arrays": (
-        lambda: saved(calls(b"torch._utils\n_rebuild_xla_tensor", b"(" + BYTE_ARRAY + b"ctorch\nuint8\nNNt")),
+        lambda: saved(calls(UTILS + b"xla_tensor", b"(" + BYTE_ARRAY + b"ctorch\nuint8\nNNt")),
         MULTIPLY,
     ),
-    "copied names": (lambda: saved(repeated(text(b"a" * 4096), b"h\x00h\x00\x93", 3 * MANY)), MULTIPLY),
+    "copied names": (
+        lambda: saved(repeated(text(b"a" * 4096), b"h\x00h\x00\x93", 3 * MANY)),
+        MULTIPLY,
+    ),
     "searched flags": (
-        lambda: saved(calls(b"torch._utils\n_rebuild_tensor_v2", b"(" + storage(1) + b"K\x00))NN" + PAIRS + b"t")),
+        lambda: saved(calls(UTILS + b"tensor_v2", b"(" + storage(1) + b"K\x00))NN" + PAIRS + b"t")),
         MULTIPLY,
     ),
     "views with a long name, tar": (
@@ -245,7 +258,10 @@ CASES = {
         ),
         MULTIPLY,
     ),
-    "one exported part many times": (lambda: exported_parts([("p", NONES + b"l")] * 10_000), MULTIPLY),
+    "one exported part many times": (
+        lambda: exported_parts([("p", NONES + b"l")] * 10_000),
+        MULTIPLY,
+    ),
     "many exported parts": (
         lambda: exported_parts([(f"p{i}", lists_that_hold_each_other(9)) for i in range(500)]),
         MULTIPLY,
@@ -256,10 +272,12 @@ CASES = {
         MULTIPLY,
     ),
     "distributed lists": (
-        lambda: distributed(b"(" + text(b"w") + b"Nd", b"(" + text(b"w") + text(b"a") + number(2**40) + b"\x86d"),
+        lambda: distributed(
+            b"(" + text(b"w") + b"Nd", b"(" + text(b"w") + text(b"a") + number(2**40) + b"\x86d"
+        ),
         "lists past the limit",
     ),
-}  # fmt: skip
+}
 
 
 def write(content, path):

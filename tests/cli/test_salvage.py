@@ -89,7 +89,8 @@ def stopping(self, name, *rest):
         os.kill(os.getpid(), {int(stop)})
     write(self, name, *rest)
 torch._C.PyTorchFileWriter.write_record = stopping
-torch.save({{"model": {{f"w{{i}}": torch.full([50_000], i) for i in range(5)}}, "epoch": 3}}, "a.pt")
+model = {{f"w{{i}}": torch.full([50_000], i) for i in range(5)}}
+torch.save({{"model": model, "epoch": 3}}, "a.pt")
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -stop
     assert "ckpt-convert --salvage" in run("verify", "a.pt", status=1).stdout

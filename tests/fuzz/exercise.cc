@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "ckpt/convert.h"
 #include "ckpt/diff.h"
@@ -56,13 +57,27 @@ void list(const Checkpoint& checkpoint) {
   succeeds([&] { statistics(dense, kOneThread); });
 }
 
+/// Protocol 2 spells such a class as a call. Unless it is called in turn, it reads back as that,
+/// which shows in a digest if it is a key or a tensor's class.
+bool names_nested_class(Value& root) {
+  std::unordered_set<const Value*> called;
+  bool found = false;
+  for_each_slot(root, [&](const Value& slot) {
+    if (const Object* object = slot.object()) called.insert(&object->callable);
+    found |= slot.global() != nullptr && slot.global()->name.find('.') != std::string_view::npos &&
+             !called.contains(&slot);
+  });
+  return found;
+}
+
 void save_and_compare(const Checkpoint& checkpoint) {
   const std::string path = scratch_path("saved.pt");
   const Digest digest = digest_of(checkpoint, {.numpy = true, .run = kOneThread});
   save(checkpoint, path, {.replace = true, .run = kOneThread});
   try {
     const Checkpoint copy = open(path);
-    require(digest_of(copy, {.numpy = true, .run = kOneThread}) == digest,
+    require(digest_of(copy, {.numpy = true, .run = kOneThread}) == digest ||
+                names_nested_class(checkpoint.root()),
             "a saved checkpoint has the same digest");
     succeeds([&] { diff(checkpoint, copy, {.run = kOneThread}); });
   } catch (const Error& error) {

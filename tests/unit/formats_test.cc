@@ -44,6 +44,14 @@ TEST_CASE("getattr counts as a global unless it only names constants") {
              "EVAL\x86Rh\x01"));
 }
 
+TEST_CASE("an instance of a nested class is the same in any protocol") {
+  const Checkpoint dotted = unpickle("cmod\nOuter.Middle.Inner\n)\x81.");
+  const Checkpoint called =
+      unpickle("c__builtin__\ngetattr\n2cmod\nOuter\nU\x06Middle\x86RU\x05Inner\x86R)\x81.");
+  CHECK(repr(called.root()) == "mod.Outer.Middle.Inner()");
+  CHECK(diff(dotted, called).changes.empty());
+}
+
 TEST_CASE("a damaged pickle is refused with its cause") {
   CHECK(fails_with(Fault::damaged, "cut short", [] { unpickle("\x80\x02X\xFF\xFF\xFF\x7F"); }));
   CHECK(fails_with(Fault::damaged, "too few values", [] { unpickle("N(\x86."); }));

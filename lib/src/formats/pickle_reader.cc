@@ -3,6 +3,7 @@
 #include <bit>
 #include <charconv>
 #include <deque>
+#include <unordered_map>
 
 #include "core/fail.h"
 #include "formats/pickle_builtins.h"
@@ -26,6 +27,12 @@ bool names_constant(std::span<const Value> arguments) {
   return arguments.size() == 2 && arguments[0].global() != nullptr && arguments[1].is_string() &&
          !arguments[1].text().empty() &&
          std::isupper(static_cast<unsigned char>(arguments[1].text().front())) != 0;
+}
+
+bool is_name(Value value) {
+  constexpr std::size_t kLongestName = 4096;
+  return value.is_string() && value.text().size() <= kLongestName &&
+         value.text().find('\n') == std::string_view::npos;
 }
 
 class Reader {
@@ -303,24 +310,38 @@ class Reader {
   void stack_global() {
     const Value name = pop();
     const Value module = pop();
-    const auto is_name = [](Value part) {
-      constexpr std::size_t kLongestName = 4096;
-      return part.is_string() && part.text().size() <= kLongestName &&
-             part.text().find('\n') == std::string_view::npos;
-    };
     if (!is_name(name) || !is_name(module)) damaged("a global's name is not a name");
     push(global(module.text(), name.text()));
   }
 
+  /// Before protocol 4, a nested class is spelled `getattr(Outer, "Inner")`.
+  Value resolved(Value callable, int levels = 8) {
+    const Object* call = callable.object();
+    if (call == nullptr || levels == 0 || call->form != Form::call || !is_getattr(call->callable)) {
+      return callable;
+    }
+    if (const auto known = nested_.find(call); known != nested_.end()) return known->second;
+    const std::span<const Value> arguments = call->arguments.tuple();
+    if (arguments.size() != 2 || !is_name(arguments[1]) ||
+        arguments[1].text().find('.') != std::string_view::npos) {
+      return callable;
+    }
+    const Global* outer = resolved(arguments[0], levels - 1).global();
+    if (outer == nullptr) return callable;
+    const std::string name = fmt::format("{}.{}", outer->name, arguments[1].text());
+    dialect_.allowance.spend(outer->module.size() + name.size());
+    return nested_[call] = arena_.global(outer->module, name);
+  }
+
   void construct(Form form) {
+    earn();
     const Value arguments = pop();
-    const Value callable = pop();
+    const Value callable = resolved(pop());
     if (!arguments.is(Kind::tuple)) damaged("a call's arguments are not a tuple");
     if (form == Form::call && is_getattr(callable) && names_constant(arguments.tuple()))
       --free_getattrs_;
     std::optional<Value> meaning;
     if (const Global* function = callable.global(); function != nullptr && form == Form::call) {
-      earn();
       meaning = interpret_builtin(*function, arguments, arena_, dialect_.allowance);
       if (!meaning) meaning = dialect_.interpret(*function, arguments);
     }
@@ -353,6 +374,7 @@ class Reader {
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   std::deque<Value> memo_;
+  std::unordered_map<const Object*, Value> nested_;
   /// The times that `getattr` was on the stack for anything but a constant.
   std::size_t free_getattrs_ = 0;
 };
