@@ -167,6 +167,8 @@ class DistributedReader {
       }
       if (!fits) fail(Fault::damaged, "a chunk of {} is not what .metadata describes", name);
       name_records(*chunk.storage->bytes, name);
+      // For the pieces that other chunks may cut it into.
+      allowance_.earn(member.origin.content.front()->size());
       chunks.push_back({offsets, chunk});
     });
     return compacted(naming(name, [&] { return assemble(chunks, shape, 0, allowance_); }));
