@@ -3,7 +3,9 @@ find_package(ZLIB REQUIRED)
 
 # Only the tools go to bin/.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_compile_options(-O1)
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  add_compile_options(-O1)
+endif()
 
 add_library(ckpt-test-main STATIC unit/main.cc)
 target_include_directories(ckpt-test-main PUBLIC unit ${PROJECT_SOURCE_DIR}/lib/src)
@@ -15,6 +17,8 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cc)
 add_executable(ckpt-unit-tests ${unit_sources})
 target_link_libraries(ckpt-unit-tests PRIVATE ckpt-test-main ZLIB::ZLIB)
 add_test(NAME unit COMMAND ckpt-unit-tests)
+
+add_subdirectory(fuzz)
 
 add_executable(strip_head ${PROJECT_SOURCE_DIR}/docs/examples/strip_head.cc)
 target_link_libraries(strip_head PRIVATE ckpt::ckpt)

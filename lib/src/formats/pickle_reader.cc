@@ -3,6 +3,7 @@
 #include <bit>
 #include <charconv>
 #include <deque>
+#include <unordered_map>
 
 #include "core/fail.h"
 #include "formats/pickle_builtins.h"
@@ -28,6 +29,12 @@ bool names_constant(std::span<const Value> arguments) {
          std::isupper(static_cast<unsigned char>(arguments[1].text().front())) != 0;
 }
 
+bool is_name(Value value) {
+  constexpr std::size_t kLongestName = 4096;
+  return value.is_string() && value.text().size() <= kLongestName &&
+         value.text().find('\n') == std::string_view::npos;
+}
+
 class Reader {
  public:
   Reader(ByteReader& in, Arena& arena, Dialect& dialect, std::set<std::string>& globals)
@@ -39,6 +46,7 @@ class Reader {
       if (op == Op::stop) break;
       execute(op);
     }
+    earn();
     if (free_getattrs_ > 0) globals_.emplace(kGetattr);
     return pop();
   }
@@ -111,7 +119,7 @@ class Reader {
       case Op::inst: return construct_py2(text_global());
       case Op::obj: return construct_py2(std::nullopt);
       case Op::build: return build();
-      case Op::binpersid: return push(dialect_.load_persistent(pop()));
+      case Op::binpersid: earn(); return push(dialect_.load_persistent(pop()));
     }
     const auto code = static_cast<char>(op);
     if (std::string_view("PSVgp").find(code) != std::string_view::npos) {
@@ -122,6 +130,19 @@ class Reader {
 
   [[noreturn]] void damaged(std::string_view cause) const {
     fail(Fault::damaged, "damaged pickle at byte {}: {}", in_.position(), cause);
+  }
+
+  void earn() {
+    dialect_.allowance.earn(in_.position() - start_ - earned_);
+    earned_ = in_.position() - start_;
+  }
+
+  static void add_step(Object& object, Object::Step step) {
+    if (object.steps.size() == limits::kObjectSteps) {
+      fail(Fault::unsupported, "an object is given more than the limit of {} states",
+           limits::kObjectSteps);
+    }
+    object.steps.push_back(step);
   }
 
   static void check_protocol(unsigned protocol) {
@@ -190,8 +211,7 @@ class Reader {
 
   void build() {
     const std::span<Value> state = last(1);
-    fill_object_beneath(state,
-                        [&](Object& object) { object.steps.push_back({.value = state[0]}); });
+    fill_object_beneath(state, [&](Object& object) { add_step(object, {.value = state[0]}); });
   }
 
   /// A call whose result is dropped was made for its effect on its first argument.
@@ -201,7 +221,7 @@ class Reader {
     const Object* call = value.object();
     if (call == nullptr || call->form != Form::call || call->arguments.tuple().empty()) return;
     if (Object* subject = call->arguments.tuple()[0].object()) {
-      subject->steps.push_back({false, value});
+      add_step(*subject, {false, value});
     }
   }
 
@@ -271,6 +291,8 @@ class Reader {
   }
 
   Value global(std::string_view module, std::string_view name) {
+    earn();
+    dialect_.allowance.spend(module.size() + name.size());
     const Value value = arena_.global(module, name);
     // A dotted name reaches through whatever the module has imported, so it must not pass for one
     // of a submodule.
@@ -288,24 +310,39 @@ class Reader {
   void stack_global() {
     const Value name = pop();
     const Value module = pop();
-    const auto is_name = [](Value part) {
-      constexpr std::size_t kLongestName = 4096;
-      return part.is_string() && part.text().size() <= kLongestName &&
-             part.text().find('\n') == std::string_view::npos;
-    };
     if (!is_name(name) || !is_name(module)) damaged("a global's name is not a name");
     push(global(module.text(), name.text()));
   }
 
+  /// Before protocol 4, a nested class is spelled `getattr(Outer, "Inner")`.
+  Value resolved(Value callable, int levels = 8) {
+    const Object* call = callable.object();
+    if (call == nullptr || levels == 0 || call->form != Form::call || !is_getattr(call->callable)) {
+      return callable;
+    }
+    if (const auto known = nested_.find(call); known != nested_.end()) return known->second;
+    const std::span<const Value> arguments = call->arguments.tuple();
+    if (arguments.size() != 2 || !is_name(arguments[1]) ||
+        arguments[1].text().find('.') != std::string_view::npos) {
+      return callable;
+    }
+    const Global* outer = resolved(arguments[0], levels - 1).global();
+    if (outer == nullptr) return callable;
+    const std::string name = fmt::format("{}.{}", outer->name, arguments[1].text());
+    dialect_.allowance.spend(outer->module.size() + name.size());
+    return nested_[call] = arena_.global(outer->module, name);
+  }
+
   void construct(Form form) {
+    earn();
     const Value arguments = pop();
-    const Value callable = pop();
+    const Value callable = resolved(pop());
     if (!arguments.is(Kind::tuple)) damaged("a call's arguments are not a tuple");
     if (form == Form::call && is_getattr(callable) && names_constant(arguments.tuple()))
       --free_getattrs_;
     std::optional<Value> meaning;
     if (const Global* function = callable.global(); function != nullptr && form == Form::call) {
-      meaning = interpret_builtin(*function, arguments, arena_);
+      meaning = interpret_builtin(*function, arguments, arena_, dialect_.allowance);
       if (!meaning) meaning = dialect_.interpret(*function, arguments);
     }
     push(meaning ? *meaning : arena_.object(form, callable, arguments));
@@ -329,12 +366,15 @@ class Reader {
 
   ByteReader& in_;
   std::uint64_t start_;
+  /// The bytes that the allowance has been given for.
+  std::uint64_t earned_ = 0;
   Arena& arena_;
   Dialect& dialect_;
   std::set<std::string>& globals_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   std::deque<Value> memo_;
+  std::unordered_map<const Object*, Value> nested_;
   /// The times that `getattr` was on the stack for anything but a constant.
   std::size_t free_getattrs_ = 0;
 };
