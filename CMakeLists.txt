@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(ckpt VERSION 0.2.0 DESCRIPTION "Tools for PyTorch checkpoints" LANGUAGES CXX)
+project(ckpt VERSION 0.3.0 DESCRIPTION "Tools for PyTorch checkpoints" LANGUAGES CXX)
 
 option(CKPT_BUILD_TOOLS "Build the command-line tools" ${PROJECT_IS_TOP_LEVEL})
 option(CKPT_BUILD_TRAINER "Build ckpt-train, if LibTorch_ROOT is set" ${PROJECT_IS_TOP_LEVEL})

@@ -14,7 +14,8 @@ SOURCES = $(shell find lib tools trainer tests docs -name '*.cc' -o -name '*.h')
 export CKPT_BIN := $(abspath $(BUILD))/bin
 export PATH := $(CKPT_BIN):$(PATH)
 
-.PHONY: all packages tools with-torch trainer demo demo-train test check-gpu lint bench install clean
+.PHONY: all packages tools with-torch trainer demo demo-train test sanitize fuzz check-gpu lint \
+        bench install dist check-packages clean
 
 all: $(BUILD)/CMakeCache.txt
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -59,10 +60,18 @@ check-gpu: trainer
 	python3 -m pytest tests/gpu tests/train/test_detection_loss.py tests/train/test_detection_training.py
 	python3 bench/train.py --data $(BUILD)/bench-data --device cuda
 
+# Ubuntu's chromium is only a stub for a snap.
 test: with-torch
+	@scripts/install-packages zsh dpkg-dev file $$(. /etc/os-release; [ "$$ID" != debian ] || echo chromium)
 	$(MAKE) --no-print-directory all
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(PYTHON) -m pytest
+
+sanitize: packages
+	JOBS=$(JOBS) scripts/sanitize $(BUILD)/sanitized
+
+fuzz: packages
+	JOBS=$(JOBS) scripts/fuzz $(BUILD)/fuzz $(ONLY)
 
 lint: with-torch
 	@scripts/install-packages clang-format clang-tidy
@@ -73,15 +82,25 @@ lint: with-torch
 	printf '%s\n' $(filter %.cc,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p $(BUILD)
 
 bench: with-torch $(VENV)/bench.installed
-	@scripts/install-packages xxhash time
+	@scripts/install-packages xxhash time zstd
 	$(MAKE) --no-print-directory tools
 	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
+	$(PYTHON) bench/pack.py --data $(BUILD)/bench-data $(ONLY)
 	$(PYTHON) bench/train.py --data $(BUILD)/bench-data $(ONLY)
 	cmake --build $(BUILD) --target ckpt-detection-ops
 	$(PYTHON) bench/detection.py --data $(BUILD)/bench-data $(ONLY)
 
 install: tools
 	cmake --install $(BUILD) --prefix $(PREFIX)
+
+dist: all
+	@scripts/install-packages dpkg-dev file
+	cd $(BUILD) && cpack
+
+# What compiles the library anew; as root, also in a minimal Debian.
+check-packages: all $(VENV)/tests.installed
+	@scripts/install-packages git dpkg-dev file debootstrap
+	$(PYTHON) -m pytest tests/packages
 
 clean:
 	rm -rf $(BUILD)

@@ -26,3 +26,6 @@ target_compile_options(ckpt PRIVATE -fopenmp-simd -fno-trapping-math -fno-semant
 target_link_libraries(ckpt PRIVATE
   fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenSSL::Crypto ckpt::isal ckpt::re2
   ckpt::xxhash ckpt::zstd Threads::Threads ZLIB::ZLIB)
+# Fused multiply-adds would make the bits of a blend depend on the CPU.
+set_source_files_properties(src/kernels/blend_math.cc src/ops/blend_models.cc
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

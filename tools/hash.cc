@@ -79,10 +79,7 @@ std::vector<Line> read_saved_lines(const std::string& path) {
   std::vector<Line> lines;
   std::string text;
   for (std::size_t number = 1; std::getline(in, text); ++number) {
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-      throw Error(Fault::usage, path + ": it is UTF-16; save it as UTF-8");
-    }
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    text.erase(0, utf8_mark_size(text, path + ": it"));
     if (text.ends_with('\r')) text.pop_back();
     text.erase(0, text.find_first_not_of(" \t"));
     if (text.empty() || text.starts_with('#')) continue;

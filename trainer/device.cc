@@ -5,12 +5,12 @@
 #include <ATen/ops/from_blob.h>
 #include <dlfcn.h>
 #include <malloc.h>
-#include <sched.h>
 
 #include <charconv>
 
 #include "ckpt/text.h"
 #include "core/fail.h"
+#include "io/parallel.h"
 #include "support/terminal.h"
 
 namespace ckpt::train {
@@ -28,9 +28,7 @@ Cuda* load_cuda(std::string& reason) {
 }
 
 int share_of_cores(int local_ranks) {
-  cpu_set_t allowed;
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return std::max(1, cores / local_ranks);
+  return std::max(1, static_cast<int>(usable_cores()) / local_ranks);
 }
 
 void tune_cuda(const TrainConfig& config) {

@@ -204,7 +204,7 @@ def test_the_last_retry_that_fails_is_a_failure():
 
 @pytest.mark.skipif(not torch.version.cuda, reason="this PyTorch has no CUDA")
 def test_the_nccl_path_is_linked():
-    module = BIN.parent / "trainer" / "libckpt-train-cuda.so"
+    module = BIN.parent / "lib" / "ckpt" / "libckpt-train-cuda.so"
     report = subprocess.check_output(["ldd", "-r", module], text=True, stderr=subprocess.STDOUT)
     assert "libnccl" in report and "undefined symbol" not in report and "not found" not in report
     assert b"ProcessGroupNCCL" in module.read_bytes()

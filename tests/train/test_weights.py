@@ -8,7 +8,7 @@ from runs import Regressor, assert_close, saved, set_up, train
 from safetensors.torch import save_file
 from torch import nn
 
-from tools import flip_a_bit_of
+from tools import flip_a_bit_of, run
 
 
 @pytest.fixture
@@ -66,3 +66,12 @@ def test_damaged_weights_are_not_trained(own):
     flip_a_bit_of(own["neck.weight"], "w.pth")
     assert "neck.weight" in train("-t", "w.pth", status=2).stderr
     assert not list(Path("out").glob("*.pth"))
+
+
+def test_a_pack_is_read_in_place(own):
+    given = Regressor().state_dict()
+    torch.save(own, "base.pth")
+    torch.save({"model": given}, "given.pth")
+    run("pack", "given.pth", "--base", "base.pth")
+    train("-t", "given.pth.ckz")
+    assert_close(saved()["model"], given, 0)

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ckpt/limits.h"
+#include "ckpt/text.h"
 #include "core/bytes.h"
 #include "core/fail.h"
 
@@ -74,10 +75,7 @@ class Splitter {
 
   void open_object() {
     read_more();
-    if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF")) {
-      fail(Fault::damaged, "it is UTF-16; save it as UTF-8");
-    }
-    if (text_.starts_with("\xEF\xBB\xBF")) at_ = 3;
+    at_ = utf8_mark_size(text_, "it");
     if (!skip_spaces()) fail(Fault::damaged, "it is empty");
     if (text_[at_++] != '{') fail(Fault::damaged, "not a JSON object: it does not start with {{");
     depth_ = 1;

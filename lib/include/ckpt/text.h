@@ -15,6 +15,10 @@ std::string from_printable(std::string_view text);
 
 bool is_utf8(std::string_view text);
 
+/// The length of the byte order mark that a text file begins with, if any. Throws, naming
+/// `subject`, if the text is UTF-16.
+std::size_t utf8_mark_size(std::string_view text, std::string_view subject);
+
 /// Changes only ASCII letters.
 std::string lower_case(std::string text);
 

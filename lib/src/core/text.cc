@@ -6,6 +6,8 @@
 #include <array>
 #include <charconv>
 
+#include "core/fail.h"
+
 namespace ckpt {
 namespace {
 
@@ -97,6 +99,14 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(size);
   }
   return true;
+}
+
+std::size_t utf8_mark_size(std::string_view text, std::string_view subject) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    fail(Fault::damaged, "{} is UTF-16; save it as UTF-8", subject);
+  }
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.starts_with(kMark) ? kMark.size() : 0;
 }
 
 std::string lower_case(std::string text) {

@@ -11,16 +11,16 @@
 
 namespace ckpt {
 
+unsigned usable_cores() {
+  cpu_set_t allowed;
+  // The call fails only if the machine has more cores than a set holds.
+  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+}
+
 unsigned thread_count(const RunOptions& run) {
   // Memory bandwidth is spent well before this, and each thread's buffers count against the bound.
   constexpr unsigned kMostThreads = 32;
-  unsigned threads = run.threads;
-  if (threads == 0) {
-    cpu_set_t allowed;
-    threads =
-        ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : kMostThreads;
-  }
-  return std::min(threads, kMostThreads);
+  return std::min(run.threads != 0 ? run.threads : usable_cores(), kMostThreads);
 }
 
 void parallel_for(std::size_t count, unsigned threads,

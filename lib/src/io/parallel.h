@@ -7,6 +7,8 @@
 
 namespace ckpt {
 
+/// Those that the process may run on.
+unsigned usable_cores();
 unsigned thread_count(const RunOptions& run);
 
 /// Calls `job(index, worker)` for each index below `count`, on at most `threads` threads, handing
