@@ -1,10 +1,13 @@
-"""The inputs that each fuzz target starts from, made of the test corpus."""
+"""The inputs that each fuzz target starts from, mostly made of the test corpus."""
 
 import json
+import random
 import struct
 import tarfile
 import zipfile
 from pathlib import Path
+
+from random_pickles import random_pickle
 
 TESTDATA = Path(__file__).resolve().parents[2] / "testdata"
 CORPUS = TESTDATA / "corpus"
@@ -41,8 +44,17 @@ def unsized(data):
     return data[8:end] + b"\0" + data[end:]
 
 
+def generated(count):
+    rng = random.Random(0)
+    for _ in range(count // 2):
+        yield random_pickle(rng, has_storages=False)
+        pickle = random_pickle(rng, has_storages=True)
+        yield bundle([("data.pkl", pickle), ("data/0", rng.randbytes(32)), ("data/1", b"")])
+
+
 def seeds():
     """Pairs of a target and an input."""
+    yield from (("pickle", data) for data in generated(1000))
     for path in [*sorted(CORPUS.rglob("*")), TESTDATA / "golden" / "run-v1" / "model.pt2"]:
         data = path.read_bytes() if path.is_file() else b""
         if path.suffix == ".pt2":
