@@ -1,5 +1,6 @@
 """The inputs that each fuzz target starts from, mostly made of the test corpus."""
 
+import ctypes
 import json
 import random
 import struct
@@ -52,6 +53,16 @@ def generated(count):
         yield bundle([("data.pkl", pickle), ("data/0", rng.randbytes(32)), ("data/1", b"")])
 
 
+def with_plain_index(pack):
+    """Mutations of a compressed index would test little but zstd."""
+    offset, stored_size, size = struct.unpack_from("<3Q", pack, 40)
+    if stored_size == size:
+        return pack
+    index = ctypes.create_string_buffer(size)
+    ctypes.CDLL("libzstd.so.1").ZSTD_decompress(index, size, pack[offset:], stored_size)
+    return pack[:48] + struct.pack("<Q", size) + pack[56:offset] + index.raw
+
+
 def seeds():
     """Pairs of a target and an input."""
     yield from (("pickle", data) for data in generated(1000))
@@ -76,5 +87,9 @@ def seeds():
                 yield "pickle", bundle(records_of(path))
             if len(data) < 5000:
                 yield "zip", data
+    for path in [*TESTDATA.glob("golden/*.ckz"), *Path(__file__).parent.glob("packs/*")]:
+        yield from (("pack", path.read_bytes()), ("pack", with_plain_index(path.read_bytes())))
+    for name in ("mixed.safetensors", "legacy.pt", "no_crc.pt", "detectron2.pkl"):
+        yield "pack", (CORPUS / name).read_bytes()
     for path in sorted((TESTDATA / "findings").glob("*/*")):
         yield path.parent.name, path.read_bytes()

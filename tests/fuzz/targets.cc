@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "bundle.h"
+#include "ckpt/pack.h"
 #include "ckpt/salvage.h"
 #include "core/bytes.h"
 #include "exercise.h"
+#include "formats/pack/header.h"
 #include "formats/zip_layout.h"
+#include "io/file.h"
 #include "program/archive.h"
 #include "program/shapes.h"
 
@@ -83,6 +86,46 @@ void run_distributed(std::string_view input) {
   exercise(folder);
 }
 
+/// Lets the index, which ends a pack, have any length.
+std::string with_index_sizes(std::string pack) {
+  constexpr std::size_t kOffsetAt = 40;
+  constexpr std::size_t kStoredSizeAt = 48;
+  constexpr std::size_t kSizeAt = 56;
+  if (pack.size() < kSizeAt + sizeof(std::uint64_t)) return pack;
+  const std::uint64_t size = pack.size() - load<std::uint64_t>(&pack[kOffsetAt]);
+  if (load<std::uint64_t>(&pack[kStoredSizeAt]) == load<std::uint64_t>(&pack[kSizeAt])) {
+    store(&pack[kSizeAt], size);
+  }
+  store(&pack[kStoredSizeAt], size);
+  return pack;
+}
+
+/// A pack, or another file, which must come back from a pack unchanged.
+void run_pack(std::string_view input) {
+  static const bool has_base =
+      fs::copy_file(CKPT_TESTDATA "/golden/pack-v1.ckz", scratch_path("pack-v1.ckz"));
+  require(has_base, "the golden delta has its base");
+  const std::string packed = scratch_path("input.ckz");
+  const std::string unpacked = scratch_path("unpacked");
+  const auto unpacks = [&] {
+    return succeeds([&] { unpack(packed, unpacked, {.replace = true, .run = {.threads = 1}}); });
+  };
+  if (const std::string path = scratch_file("input", input); !is_pack(path)) {
+    if (!succeeds([&] { pack(path, packed, {.replace = true, .run = {.threads = 1}}); })) return;
+    return require(unpacks() && read_all(open_file(unpacked)) == input, "a pack loses nothing");
+  }
+  scratch_file("input.ckz", with_index_sizes(std::string(input)));
+  constexpr std::uint64_t kMostBytes = 4 << 20;
+  std::uint64_t size = 0;
+  succeeds([&] { size = ckz::read_header(*open_file(packed)).size; });
+  if (size > kMostBytes) {
+    succeeds([&] { open(packed); });
+    return;
+  }
+  unpacks();
+  exercise(packed);
+}
+
 void run_program(std::string_view input) {
   const std::string path = scratch_file("input", zip_of(members_of(input)));
   succeeds([&] {
@@ -105,6 +148,7 @@ const std::map<std::string, Target>& targets() {
       {"safetensors", {run_safetensors, true}},
       {"shard-index", {run_shard_index, true}},
       {"distributed", {run_distributed}},
+      {"pack", {run_pack}},
       {"program", {run_program, true}},
   };
   return all;
