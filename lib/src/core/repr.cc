@@ -72,7 +72,17 @@ class Printer {
   }
 
   void print(Value value) {
+    // A value that holds itself may add just a byte at each level.
+    constexpr std::size_t kDeepest = 100;
     if (is_full()) return;
+    if (depth_ == kDeepest) return put("...");
+    ++depth_;
+    print_by_kind(value);
+    --depth_;
+  }
+
+ private:
+  void print_by_kind(Value value) {
     switch (value.kind()) {
       case Value::Kind::none: return put("None");
       case Value::Kind::boolean: return put(value.integer() != 0 ? "True" : "False");
@@ -91,7 +101,6 @@ class Printer {
     }
   }
 
- private:
   bool is_full() const { return out_.size() > limit_; }
   void put(std::string_view text) { out_ += text; }
 
@@ -141,6 +150,7 @@ class Printer {
   }
 
   std::size_t limit_;
+  std::size_t depth_ = 0;
   std::string out_;
 };
 
