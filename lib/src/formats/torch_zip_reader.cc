@@ -1,5 +1,6 @@
 #include "formats/torch_zip_reader.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "ckpt/limits.h"
@@ -40,6 +41,13 @@ class ZipDialect final : public TorchDialect {
   const StandIn& stand_in_;
   bool big_endian_;
 };
+
+/// Without them, a class of TorchScript's is an object like any other.
+bool has_script_records(const zip::Reader& zip) {
+  return zip.contains("constants.pkl") ||
+         std::ranges::any_of(zip.names(),
+                             [](std::string_view name) { return name.starts_with("code/"); });
+}
 
 }  // namespace
 
@@ -130,7 +138,8 @@ void read_data_pickle(zip::Reader& zip, Checkpoint& into, const StandIn& stand_i
   const std::uint64_t pickle_bytes = into.origin.content.front()->size();
   check_graph(into.root(), pickle_bytes);
   const Object* top = into.root().object();
-  if (top != nullptr && top->class_name().starts_with("__torch__.")) {
+  if (top != nullptr && top->class_name().starts_with("__torch__.") &&
+      (stand_in || has_script_records(zip))) {
     reduce_script_to_state_dict(zip, into);
     check_graph(into.root(), pickle_bytes);
   }
