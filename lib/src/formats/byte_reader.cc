@@ -6,6 +6,17 @@
 
 namespace ckpt {
 
+std::size_t read_ahead(const Source& source, std::uint64_t offset, Buffer out, std::size_t needed) {
+  for (;; out = out.first(std::max(out.size() / 2, needed))) {
+    try {
+      source.read(offset, out);
+      return out.size();
+    } catch (const Error& error) {
+      if (error.fault() != Fault::damaged || out.size() <= needed) throw;
+    }
+  }
+}
+
 void ByteReader::require(std::uint64_t size) const {
   if (size > remaining()) {
     fail(Fault::damaged, "cut short: {} ends at byte {}, but {} more should follow", what_, end_,
@@ -15,13 +26,14 @@ void ByteReader::require(std::uint64_t size) const {
 
 void ByteReader::refill(std::size_t size) {
   require(size);
-  constexpr std::size_t kBufferBytes = 64 << 10;
   const std::size_t kept = unread_.size();
-  const std::size_t wanted = std::min<std::uint64_t>(std::max(size, kBufferBytes), remaining());
+  const std::size_t wanted = std::min<std::uint64_t>(std::max(size, most_ahead_), remaining());
   if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
   buffer_.resize(wanted);
-  source_.read(filled_to_, buffer_of(buffer_).subspan(kept));
-  filled_to_ += wanted - kept;
+  buffer_.resize(kept +
+                 read_ahead(source_, filled_to_, buffer_of(buffer_).subspan(kept), size - kept));
+  if (buffer_.size() < wanted) most_ahead_ = buffer_.size();
+  filled_to_ += buffer_.size() - kept;
   unread_ = buffer_;
 }
 

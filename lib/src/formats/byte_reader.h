@@ -8,6 +8,10 @@
 
 namespace ckpt {
 
+/// Fills as much of `out` as is not damaged, and at least `needed` bytes. Returns how many. In a
+/// pack, a damaged tensor must not take along the structure that stands before it.
+std::size_t read_ahead(const Source& source, std::uint64_t offset, Buffer out, std::size_t needed);
+
 /// Reads a range of a source front to back through a small buffer.
 class ByteReader {
  public:
@@ -43,6 +47,8 @@ class ByteReader {
   std::uint64_t end_;
   std::uint64_t filled_to_;
   std::string_view what_;
+  /// Shrinks once reading ahead has met damage.
+  std::size_t most_ahead_ = 64 << 10;
   std::string buffer_;
   std::string_view unread_;
 };

@@ -4,6 +4,7 @@
 #include "ckpt/text.h"
 #include "core/bytes.h"
 #include "core/fail.h"
+#include "formats/byte_reader.h"
 #include "formats/pack/reader.h"
 #include "formats/readers.h"
 #include "io/file.h"
@@ -54,7 +55,10 @@ bool is_plain_pickle(std::string_view head) {
 
 std::string head_of(const Source& file) {
   constexpr std::size_t kHeadBytes = 512;
-  return peek(file, 0, std::min<std::uint64_t>(file.size(), kHeadBytes));
+  constexpr std::size_t kMagicBytes = 32;
+  std::string head(std::min<std::uint64_t>(file.size(), kHeadBytes), '\0');
+  head.resize(read_ahead(file, 0, buffer_of(head), std::min(head.size(), kMagicBytes)));
+  return head;
 }
 
 /// A header's length can look like any other magic number, but its high bytes are 0.

@@ -11,6 +11,7 @@
 #include "formats/pack/writer.h"
 #include "io/parallel.h"
 #include "io/pass.h"
+#include "io/temporaries.h"
 #include "ops/pack_guards.h"
 
 namespace ckpt {
@@ -54,6 +55,31 @@ void read_back(const fs::path& output, const Original& input, const RunOptions& 
   });
 }
 
+/// The old pack keeps a hidden name until the new one has been read back.
+void commit_over_input(OutputFile& file, const fs::path& output, const Original& input,
+                       const RunOptions& run) {
+  const fs::path kept = new_temporary_for(output);
+  if (::link(output.c_str(), kept.c_str()) != 0) fail_system(output.string(), "keep a link to");
+  try {
+    file.commit();
+    read_back(output, input, run);
+  } catch (...) {
+    // Renaming one link of a file onto another does nothing.
+    fs::rename(kept, output);
+    fs::remove(kept);
+    throw;
+  }
+  fs::remove(kept);
+}
+
+/// A link such as `latest` may lead elsewhere tomorrow, so a delta records where it leads today.
+fs::path steady_name(const fs::path& base) {
+  std::error_code ignored;
+  const fs::path target = fs::canonical(base, ignored);
+  const bool is_beside = ckz::is_same_file(target.parent_path(), parent_of(base));
+  return is_beside ? base.parent_path() / target.filename() : base;
+}
+
 /// Tells a file from a later one under its name, as when a trainer renames a new `last.pth`.
 using Identity = std::tuple<dev_t, ino_t, time_t, long>;
 Identity identity_of(const fs::path& path) {
@@ -83,23 +109,26 @@ PackReport pack(const fs::path& input, const fs::path& output, const PackOptions
     warnings.push_back(fmt::format("{} is a pack, but its name does not end in {}", output.string(),
                                    kPackExtension));
   }
+  const bool loses_input = options.remove_input || is_repacking;
   std::optional<Original> base;
   if (!options.base.empty()) {
-    base = open_single_file(options.base);
-    check_base(base->chain, input, output, options.remove_input);
-    if (!is_found_from(output, options.base.filename(), options.base)) {
+    const fs::path name = steady_name(options.base);
+    base = open_single_file(name);
+    check_base(base->chain, input, output, loses_input);
+    if (!is_found_from(output, name.filename(), name)) {
       const std::string fact = fmt::format("{}: is not beside {}, where the tools will look for it",
                                            base->name(), output.string());
-      if (options.remove_input) fail(Fault::refused, "{}; move it there, or leave out --rm", fact);
+      if (loses_input) fail(Fault::refused, "{}; move it there, or keep the input", fact);
       warnings.push_back(fact);
     }
   }
 
   OutputFile file(output, options.replace, mode_after(input));
   ckz::Written written = ckz::write_pack(original, base ? &*base : nullptr, file, options.run);
-  check_no_delta_needs(output, written.header.digest);
+  check_no_delta_needs(output, written.header);
+  if (options.remove_input) check_stays_found(input, output, written.header.digest);
   if (base) check_no_cycle(base->chain, output, written.header.digest);
-  file.commit();
+  is_repacking ? commit_over_input(file, output, original, options.run) : file.commit();
   if (options.remove_input) {
     read_back(output, original, options.run);
     if (identity_of(input) != identity) {

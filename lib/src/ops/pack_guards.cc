@@ -1,8 +1,8 @@
 #include "ops/pack_guards.h"
 
 #include <algorithm>
+#include <set>
 
-#include "ckpt/pack.h"
 #include "core/fail.h"
 #include "formats/pack/limits.h"
 #include "io/file.h"
@@ -23,6 +23,30 @@ std::optional<ckz::Header> header_at(const fs::path& path) {
   }
 }
 
+/// The deltas in the folder of `base` that take it for their base, with the names that they seek.
+std::vector<std::pair<fs::path, std::string>> deltas_on(const fs::path& base,
+                                                        const ckz::FileDigest& digest) {
+  std::vector<std::pair<fs::path, std::string>> deltas;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent_of(base))) {
+    std::error_code ignored;
+    if (!entry.is_regular_file(ignored) || ckz::is_same_file(entry, base)) continue;
+    const std::optional<ckz::Header> other = header_at(entry);
+    if (other && other->base && other->base->digest == digest &&
+        is_found_from(entry, other->base->name, base)) {
+      deltas.emplace_back(entry.path(), other->base->name);
+    }
+  }
+  return deltas;
+}
+
+/// As `is_found_from`, for a file that is not there yet.
+bool is_sought_from(const fs::path& delta, const std::string& name, const fs::path& file) {
+  return std::ranges::any_of(ckz::places_of_base(delta, name), [&](const fs::path& place) {
+    return place.filename() == file.filename() &&
+           ckz::is_same_file(parent_of(place), parent_of(file));
+  });
+}
+
 }  // namespace
 
 bool is_found_from(const fs::path& delta, const std::string& name, const fs::path& base) {
@@ -31,32 +55,39 @@ bool is_found_from(const fs::path& delta, const std::string& name, const fs::pat
   });
 }
 
-void check_no_delta_needs(const fs::path& output, const ckz::FileDigest& new_digest) {
+void check_no_delta_needs(const fs::path& output, const ckz::Header& replacement) {
   const std::optional<ckz::Header> old = header_at(output);
-  if (!old || old->digest == new_digest) return;
-  for (const fs::directory_entry& entry : fs::directory_iterator(parent_of(output))) {
-    if (entry.path().extension() != kPackExtension || ckz::is_same_file(entry, output)) continue;
-    const std::optional<ckz::Header> other = header_at(entry);
-    if (other && other->base && other->base->digest == old->digest &&
-        is_found_from(entry, other->base->name, output)) {
-      fail(Fault::refused,
-           "{}: is the base of {}, which would be lost with it; choose another name",
-           output.string(), entry.path().filename().string());
-    }
+  if (!old || (old->digest == replacement.digest && !replacement.base)) return;
+  for (const auto& [delta, name] : deltas_on(output, old->digest)) {
+    fail(Fault::refused, "{}: is the base of {}, which {} be lost with it; choose another name",
+         output.string(), delta.filename().string(),
+         old->digest == replacement.digest ? "could" : "would");
+  }
+}
+
+void check_stays_found(const fs::path& input, const fs::path& output,
+                       const ckz::FileDigest& digest) {
+  for (const auto& [delta, name] : deltas_on(input, digest)) {
+    if (is_sought_from(delta, name, output)) continue;
+    fail(Fault::refused, "{}: is the base of {}, which would not find it as {}; leave out --rm",
+         input.string(), delta.filename().string(), output.string());
   }
 }
 
 void check_no_cycle(const Chain& base, const fs::path& output, const ckz::FileDigest& digest) {
-  const auto is_output = [&](const fs::path& place) {
-    return place.filename() == output.filename() &&
-           ckz::is_same_file(parent_of(place), parent_of(output));
-  };
-  for (const ckz::Link& link : base) {
-    if (!link.header || !link.header->base || link.header->base->digest != digest) continue;
-    if (std::ranges::any_of(ckz::places_of_base(link.path, link.header->base->name), is_output)) {
+  std::vector<fs::path> due = ckz::places_of_base(base.front().path, base.front().path.filename());
+  std::set<fs::path> seen;
+  while (!due.empty()) {
+    const fs::path path = std::move(due.back());
+    due.pop_back();
+    const std::optional<ckz::Header> header =
+        seen.insert(path).second ? header_at(path) : std::nullopt;
+    if (!header || !header->base || ckz::is_same_file(path, output)) continue;
+    if (header->base->digest == digest && is_sought_from(path, header->base->name, output)) {
       fail(Fault::refused, "{}: would rest on {}, which rests on it", output.string(),
-           link.path.string());
+           path.string());
     }
+    std::ranges::move(ckz::places_of_base(path, header->base->name), std::back_inserter(due));
   }
 }
 
@@ -79,7 +110,7 @@ void check_base(const Chain& base, const fs::path& input, const fs::path& output
   if (removes_input && !base.back().header) {
     fail(Fault::refused,
          "{}: is not a pack, and the delta would be lost if it were overwritten; pack it first, "
-         "or leave out --rm",
+         "with --rm, or keep this one's input",
          base.back().path.string());
   }
 }

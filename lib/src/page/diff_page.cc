@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ckpt/diff.h"
+#include "ckpt/pack.h"
 #include "ckpt/text.h"
 #include "core/bytes.h"
 #include "core/fail.h"
@@ -181,6 +182,8 @@ std::set<std::string> files_behind(std::vector<SourcePtr> sources) {
 void check_is_no_input(const fs::path& page, const Checkpoint& checkpoint) {
   std::error_code ignored;
   if (!fs::exists(page, ignored)) return;
+  if (is_pack(page))
+    fail(Fault::usage, "{}: is a pack, and may be a base, so it is not replaced", page.string());
   const Origin& origin = checkpoint.origin;
   std::set<std::string> inputs = files_behind(origin.content);
   inputs.insert(origin.members.begin(), origin.members.end());
