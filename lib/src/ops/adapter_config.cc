@@ -16,7 +16,10 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// As Python's `bool`.
-bool is_set(const Json& value) { return !value.empty() && value != false && value != ""; }
+bool is_set(const Json& value) {
+  return value.is_string() ? !value.get_ref<const std::string&>().empty()
+                           : !value.empty() && value != false;
+}
 
 bool is_set(const Json& config, const char* key) { return is_set(config.value(key, Json())); }
 
