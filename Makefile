@@ -85,6 +85,7 @@ bench: with-torch $(VENV)/bench.installed
 	@scripts/install-packages xxhash time zstd
 	$(MAKE) --no-print-directory tools
 	$(PYTHON) bench/run.py --data $(BUILD)/bench-data $(ONLY)
+	$(if $(ONLY),,$(PYTHON) bench/scaling.py --data $(BUILD)/bench-data --repeats 2)
 	$(PYTHON) bench/pack.py --data $(BUILD)/bench-data $(ONLY)
 	$(PYTHON) bench/train.py --data $(BUILD)/bench-data $(ONLY)
 	cmake --build $(BUILD) --target ckpt-detection-ops

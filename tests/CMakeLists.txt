@@ -20,6 +20,8 @@ add_test(NAME unit COMMAND ckpt-unit-tests)
 
 add_subdirectory(fuzz)
 
+add_library(ckpt-interpose MODULE faults/interpose.cc)
+
 add_executable(strip_head ${PROJECT_SOURCE_DIR}/docs/examples/strip_head.cc)
 target_link_libraries(strip_head PRIVATE ckpt::ckpt)
 

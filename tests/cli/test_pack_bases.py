@@ -70,3 +70,10 @@ def test_damage_right_after_the_structure_takes_one_tensor(legacy):
         run("pack", "file", "-f")
         flip_a_bit_of(tensor[:64], "file.ckz")
         assert [row[1:3] for row in records("verify", "file.ckz", status=1)] == [["damaged", key]]
+
+
+def test_a_model_folder_still_opens_once_its_weights_are_packed():
+    os.mkdir("model")
+    run("convert", "e1.pth", "-o", "model/model.safetensors")
+    run("pack", "model/model.safetensors", "--rm")
+    run("diff", "e1.pth", "model")

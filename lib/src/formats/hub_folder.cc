@@ -42,7 +42,8 @@ std::string weights_file_in(const fs::path& folder) {
                                 "*.index?(.*).json",
                                 "*.safetensors",
                                 "adapter_model.bin",
-                                "*.@(bin|pt|pth|ckpt|pt2|pkl)"};
+                                "*.@(bin|pt|pth|ckpt|pt2|pkl)",
+                                "*.ckz"};
   for (const char* glob : kChoices) {
     const std::vector<std::string> names = files_matching(folder, glob);
     if (names.empty()) continue;
