@@ -5,6 +5,7 @@
 
 #include "ckpt/limits.h"
 #include "ckpt/tensor.h"
+#include "ckpt/text.h"
 #include "core/fail.h"
 
 namespace ckpt {
@@ -42,10 +43,8 @@ auto with_json(const SourcePtr& source, std::string_view what, Use use) {
          limits::kJsonBytes);
   }
   try {
-    const std::string text = read_all(source);
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-      fail(Fault::damaged, "{} is UTF-16; save it as UTF-8", what);
-    }
+    std::string text = read_all(source);
+    text.erase(0, utf8_mark_size(text, what));
     check_nesting(text, what);
     return use(Json::parse(text));
   } catch (const nlohmann::json::exception& error) {
