@@ -185,9 +185,10 @@ def test_the_output_is_the_input(job):
     new = writer.expected()[writer.output]
     shutil.copy("in", writer.output)
     arguments = [writer.output if word == "in" else word for word in writer.arguments]
-    writer.run(2, arguments[:-1])
+    refused = 1 if job in ("pack", "unpack") else 2
+    writer.run(refused, arguments[:-1])
     if job in ("pack", "unpack", "html"):
-        writer.run(2, arguments)
+        writer.run(refused, arguments)
         assert Path(writer.output).read_bytes() == Path("in").read_bytes()
         return
     writer.run(arguments=arguments)
