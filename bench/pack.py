@@ -1,6 +1,5 @@
 """Pack and unpack real weights beside ZipNN and zstd, and print Markdown tables."""
 
-import argparse
 import filecmp
 import os
 import shlex
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs import PYTHON
-from run import Timing, execute, measure
+from run import Timing, execute, is_chosen, measure, parse_arguments
 
 HERE = Path(__file__).resolve().parent
 PEER = f"{PYTHON} {shlex.quote(str(HERE / 'pack_peer.py'))}"
@@ -111,17 +110,9 @@ def report_delta(name: str, file: str, base: str, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="where the inputs are kept")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("words", nargs="*", help="run only the jobs whose names have one")
-    arguments = parser.parse_args()
-
-    def is_chosen(name: str) -> bool:
-        return not arguments.words or any(word in name for word in arguments.words)
-
-    whole = [job for job in WHOLE if is_chosen(f"pack {job[0]}")]
-    deltas = [job for job in DELTAS if is_chosen(f"pack a delta: {job[0]}")]
+    arguments = parse_arguments(__doc__)
+    whole = [job for job in WHOLE if is_chosen(f"pack {job[0]}", arguments.words)]
+    deltas = [job for job in DELTAS if is_chosen(f"pack a delta: {job[0]}", arguments.words)]
     if not whole and not deltas:
         return
     folder = arguments.data / "pack"

@@ -76,17 +76,25 @@ def report(job: Job, repeats: int) -> str:
     return f"| {job.name} | {figures} | {'<br>'.join(peers)} | {job.target} |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="where the inputs are kept")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("words", nargs="*", help="run only the jobs whose names have one")
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def is_chosen(name: str, words: list[str]) -> bool:
+    return not words or any(word in name for word in words)
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__)
     arguments.data.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.data)
     print("| job | ckpt | peer, and its time over ours | target |\n|---|---|---|---|")
     for job in JOBS:
-        if not arguments.words or any(word in job.name for word in arguments.words):
+        if is_chosen(job.name, arguments.words):
             print(report(job, arguments.repeats), flush=True)
 
 
