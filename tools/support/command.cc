@@ -128,10 +128,10 @@ void Command::output_options(std::string& output, bool& replace) {
 void Command::mapping_options(GraftOptions& options) {
   option("--strip", "PREFIX", options.strip, "Remove PREFIX from the donor's keys");
   option("--into", "PREFIX", options.into, "Put the donor's keys under PREFIX in the base");
-  option("--include", "GLOB", options.include, "Graft only the donor keys that match");
-  option("--exclude", "GLOB", options.exclude, "Do not graft the donor keys that match");
+  option("--include", "GLOB", options.include, "Graft or blend only the keys that match");
+  option("--exclude", "GLOB", options.exclude, "Do not graft or blend the keys that match");
   option("--leave", "GLOB", options.leave, "Leave the base's keys that match as they are");
-  option("--only", "PATH", options.only, "Graft into this weight set and no other");
+  option("--only", "PATH", options.only, "Change this weight set and no other");
   option("--wrap", "KEY", options.wrap, "Nest a flat base under KEY");
   flag("--cast", options.cast, "Give grafted tensors the base's dtypes");
   flag("--partial", options.partial, "Let every gap through");
